@@ -1,0 +1,1 @@
+"""Captioning models, one file each."""

@@ -1,0 +1,1 @@
+"""Fine-tune image captioners with reinforcement learning."""

@@ -1,0 +1,1 @@
+"""Caption files, prepared data sets and the built-in scenes."""

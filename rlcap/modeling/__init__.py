@@ -1,0 +1,1 @@
+"""The policy protocol, and the fast layers that every policy shares."""

@@ -1,0 +1,1 @@
+"""Words: the tokenizer, a policy's vocabulary and the rewards' word ids."""

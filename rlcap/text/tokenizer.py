@@ -1,0 +1,96 @@
+"""Captions to words and back, following the Penn Treebank conventions of pycocoevalcap."""
+
+import html
+import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
+
+import regex
+
+TOKENIZER = "ptb-1"
+
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー]"
+_LETTER = rf"[[\p{{L}}\p{{M}}\u200c\u200d]--{_UNSPACED}]"
+_ALPHANUMERIC = rf"[{_LETTER}\d]"
+_WORD = rf"{_LETTER}{_ALPHANUMERIC}*"
+_PART = rf"(?:[dol]'(?={_ALPHANUMERIC}{{2}}))?{_ALPHANUMERIC}+"
+_SLASH_PART = r"[a-z\d]+(?:-[a-z]+){0,2}"
+_CLITIC = r"'(?:[smd]|re|ve|ll)"
+_ABBREVIATIONS = (
+    "mr mrs ms dr drs prof sen rep gov gen col lt maj sgt capt adm rev pres st ste mt ft jr sr "
+    "bros ave blvd rd sq bldg inc co corp ltd dept univ assn intl natl mfg etc vs al est ext tel "
+    "jan feb mar apr jun jul aug sep sept oct nov dec mon tue tues wed thu thurs fri "
+    "ala ariz calif colo conn ct fla ga ind kan ky md mich minn mo mont neb nev okla penn tenn "
+    "va vt wis wyo"
+).split()
+
+# As in a lexer, the longest match wins, and the earlier rule breaks a tie. A rule that looks
+# ahead names its `token`, and is measured with what it looked at.
+_RULES = [
+    regex.compile(rule, regex.IGNORECASE | regex.VERSION1)
+    for rule in (
+        r"(?<token>can)not|(?<token>gon|wan)na|(?<token>got)ta|(?<token>lem|gim)me",
+        rf"(?<token>[a-z]*[a-mo-z])n't|(?<token>{_WORD}){_CLITIC}",
+        rf"(?:n't|{_CLITIC})(?![a-z])",
+        rf"{_WORD}(?:[.!?]{_WORD})*",
+        rf"{_PART}(?:[-_]{_PART})*",
+        r"[a-z\d][a-z\d.,]*(?:-[a-z\d]+)+",
+        rf"{_SLASH_PART}(?:/{_SLASH_PART}){{1,2}}",
+        r"[-+]?(?:\d*(?:[.:,]\d+)+|\d+)",
+        rf"(?:{'|'.join(_ABBREVIATIONS)}|[a-z](?:\.[a-z])*)\.",
+        rf"(?<token>{_WORD}\.)[,;:]",
+        r"(?-i:[A-Z]+(?:[+&][A-Z]+)+)",
+        r"'n'|'n$|'em|'till?|'cause|'[2-9]0s|'\d\d$|ol'|dunkin'|c'mon|(?<token>y')[a-z]",
+        rf"(?-i:[A-HJ-XZn])'{_LETTER}{{2,}}|{_LETTER}+[aeiouy]'(?-i:[aeiouA-Z]){_LETTER}*",
+        r"https?://[^\"<>|(){}]*[^\"<>|.!?(){},-]|[\w.+-]+@\w+(?:[.-]\w+)*",
+        rf"</?[a-z][\w:.-]*/?>|[#@]{_WORD}",
+        r"(?<token>[:;=]-?(?-i:[()DPp]))(?![a-z])",
+        r"[?!]+|\.\.\.+|-+|\*+|_+|#+|''|.",
+    )
+]
+_PLAIN_FORMS = str.maketrans(
+    {"\u2019": "'", "\u2018": "`", "\u2010": "-", "\u2011": "-", "\u00ad": None, "½": " 1/2 "}
+)
+_BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
+_NAME_BRACKETS = str.maketrans(_BRACKETS)
+_DROPPED = regex.compile(r"""[.'`"]+|-+|[?!,:;]|[\p{C}[\p{P}--\p{ASCII}]]""", regex.VERSION1)
+_SPLIT_WORDS = frozenset({"cannot", "gonna", "wanna", "gotta", "lemme", "gimme"})
+
+_BRACKET_NAMES = {name: bracket for bracket, name in _BRACKETS.items()}
+_UNWRITTEN_SPACE = regex.compile(
+    rf"(?<=[a-z]) (?={_CLITIC}(?: |$))|(?<=[a-mo-z]) (?=n't(?: |$))"
+    rf"|(?<={_UNSPACED}) (?={_UNSPACED})"
+)
+
+
+def tokenize(caption: str) -> list[str]:
+    """Lower-cased words without punctuation.
+
+    >>> tokenize("A man's T-shirt isn't red.")
+    ['a', 'man', "'s", 't-shirt', 'is', "n't", 'red']
+    """
+    return [word for chunk in caption.split() for word in _tokenize_chunk(chunk)]
+
+
+def detokenize(words: Iterable[str]) -> str:
+    """Join words into readable text: "man 's" becomes "man's", and "-lrb-" a bracket."""
+    return _UNWRITTEN_SPACE.sub("", " ".join([_BRACKET_NAMES.get(word, word) for word in words]))
+
+
+@lru_cache(maxsize=1 << 18)
+def _tokenize_chunk(chunk: str) -> tuple[str, ...]:
+    """Split text that has no spaces. Captions repeat few chunks, so the cache does the work."""
+    if chunk.isascii() and chunk.isalpha() and chunk.lower() not in _SPLIT_WORDS:
+        return (chunk.lower(),)
+    chunk = regex.sub(r"&(?:amp|quot|apos|lt|gt);", lambda match: html.unescape(match[0]), chunk)
+    words = []
+    for text in unicodedata.normalize("NFC", chunk).translate(_PLAIN_FORMS).split():
+        position = 0
+        while position < len(text):
+            matches = filter(None, (rule.match(text, position) for rule in _RULES))
+            longest = max(matches, key=lambda match: match.end())
+            token = longest.groupdict().get("token") or longest[0]
+            position += len(token)
+            if not _DROPPED.fullmatch(token):
+                words.append(token.lower().translate(_NAME_BRACKETS))
+    return tuple(words)

@@ -1,0 +1,1 @@
+"""The training loop, its algorithms and the run folder."""

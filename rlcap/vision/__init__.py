@@ -1,0 +1,1 @@
+"""Photographs and the encoders that turn them into features."""

@@ -1,0 +1,88 @@
+"""Image features from any transformers vision encoder."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from rlcap.errors import RlcapError
+from rlcap.hardware import Hardware
+
+
+class PretrainedEncoder:
+    """Turns photographs into one vector each.
+
+    The whole frame is squeezed to the model's input size: a centre crop would cut off
+    things that the captions mention. A convolutional model gives the mean of its last
+    map, and a transformer its summary token beside the mean of all tokens.
+    """
+
+    def __init__(
+        self, name: str, hardware: Hardware, preprocessing: dict[str, Any] | None = None
+    ) -> None:
+        try:
+            self._model, self._has_pooler = _load_vision_model(name)
+            preprocessing = preprocessing or _read_preprocessing(name)
+        except (OSError, ValueError, KeyError, ImportError) as error:
+            cause = str(error).strip().splitlines()[0]
+            raise RlcapError(f"cannot load the image encoder {name!r}: {cause}") from error
+        self._model.to(hardware.device)
+        self._hardware = hardware
+        self._size = preprocessing["width"], preprocessing["height"]
+        self._mean = torch.tensor(preprocessing["mean"], device=hardware.device).view(-1, 1, 1)
+        self._std = torch.tensor(preprocessing["std"], device=hardware.device).view(-1, 1, 1)
+        self.description: dict[str, Any] = {"name": name, "preprocessing": preprocessing}
+
+    def resize(self, image: Image.Image) -> np.ndarray:
+        return np.asarray(image.resize(self._size, Image.Resampling.BICUBIC))
+
+    @torch.inference_mode()
+    def encode(self, pixels: Sequence[np.ndarray]) -> np.ndarray:
+        # Permuted but not copied, this is the channels-last layout that convolutions prefer.
+        batch = torch.from_numpy(np.stack(pixels)).to(self._hardware.device).permute(0, 3, 1, 2)
+        with self._hardware.autocast():
+            output = self._model(pixel_values=(batch / 255 - self._mean) / self._std)
+        hidden = output.last_hidden_state.float()
+        if hidden.ndim == 4:
+            return hidden.mean((2, 3)).cpu().numpy()
+        summary = output.get("pooler_output") if self._has_pooler else None
+        summary = hidden[:, 0] if summary is None else summary.float()
+        return torch.cat([summary, hidden.mean(1)], 1).cpu().numpy()
+
+
+def _load_vision_model(name: str) -> tuple[torch.nn.Module, bool]:
+    """The model's image tower, and whether its pooler has trained weights."""
+    import transformers
+
+    # Its report lists the classifier and text weights that we leave out on purpose.
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    model, report = transformers.AutoModel.from_pretrained(
+        name, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+    )
+    untrained = sorted(key for key in report["missing_keys"] if "pooler" not in key)
+    if untrained:
+        raise ValueError(f"its checkpoint has no weights for {untrained[0]}")
+    model = getattr(model, "vision_model", model)
+    if model.main_input_name != "pixel_values":
+        raise ValueError("it is not a vision model")
+    if hasattr(model.config, "mask_ratio"):  # A masked autoencoder would hide random patches.
+        model.config.mask_ratio = 0.0
+    return model.eval(), not report["missing_keys"]
+
+
+def _read_preprocessing(name: str) -> dict[str, Any]:
+    from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+    processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+    size = processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size
+    edge = size.get("shortest_edge")
+    normalises = getattr(processor, "do_normalize", False)
+    return {
+        "width": size.get("width") or edge,
+        "height": size.get("height") or edge,
+        "mean": list(processor.image_mean) if normalises else [0.0] * 3,
+        "std": list(processor.image_std) if normalises else [1.0] * 3,
+    }
