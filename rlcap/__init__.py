@@ -1,1 +1,48 @@
 """Fine-tune image captioners with reinforcement learning."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rlcap.errors import RlcapError
+
+if TYPE_CHECKING:
+    from rlcap.commands.caption import caption
+    from rlcap.commands.evaluate import evaluate
+    from rlcap.commands.prepare import prepare
+    from rlcap.commands.score import score
+    from rlcap.commands.train import resume, train
+    from rlcap.data.store import open_data
+    from rlcap.training.scst import SCST
+    from rlcap.training.xe import CrossEntropy
+
+# Imported on first use, so that `rlcap --help` and `rlcap score` do not wait for torch.
+_HOMES = {
+    "CrossEntropy": "training.xe",
+    "SCST": "training.scst",
+    "caption": "commands.caption",
+    "evaluate": "commands.evaluate",
+    "open_data": "data.store",
+    "prepare": "commands.prepare",
+    "resume": "commands.train",
+    "score": "commands.score",
+    "train": "commands.train",
+}
+
+__all__ = [
+    "SCST",
+    "CrossEntropy",
+    "RlcapError",
+    "caption",
+    "evaluate",
+    "open_data",
+    "prepare",
+    "resume",
+    "score",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rlcap' has no attribute {name!r}")
+    return getattr(import_module(f"rlcap.{_HOMES[name]}"), name)

@@ -1,1 +1,1 @@
-"""One module a command. Each holds the public function and its command line."""
+"""One module a command, each with the public function that the command calls."""

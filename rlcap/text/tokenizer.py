@@ -4,6 +4,7 @@ import html
 import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import chain
 
 import regex
 
@@ -69,7 +70,7 @@ def tokenize(caption: str) -> list[str]:
     >>> tokenize("A man's T-shirt isn't red.")
     ['a', 'man', "'s", 't-shirt', 'is', "n't", 'red']
     """
-    return [word for chunk in caption.split() for word in _tokenize_chunk(chunk)]
+    return list(chain.from_iterable(map(_tokenize_chunk, caption.split())))
 
 
 def detokenize(words: Iterable[str]) -> str:

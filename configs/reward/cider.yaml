@@ -1,0 +1,3 @@
+cider:
+  fn: rlcap.rewards.cider.CiderD
+  weight: 1.0

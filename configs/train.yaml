@@ -1,0 +1,45 @@
+# rlcap train data=DATA policy=nic trainer=scst reward=cider out=RUN
+defaults:
+  - _self_
+  - policy: nic
+  - trainer: scst
+  - trainer@warm_start: xe
+  - reward: cider
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+data: null              # a prepared data set; by default that of init, else the built-in scenes
+out: null               # the new run folder; by default runs/<date and time>
+init: null              # start from this run's best weights, with a new optimiser and schedule
+resume: null            # continue this run exactly where it stopped
+seed: 0
+device: auto            # cpu, cuda, cuda:1...
+precision: auto         # fp32 or bf16; auto takes bf16 where the hardware has it
+max_length: null        # actions a caption; by default enough for 99% of training captions
+min_count: null         # uses that earn a word its place; by default 5, or fewer on small data
+validate_every: null    # updates; by default a sixth of the run
+checkpoint_every: null  # updates; by default at each validation, or every 500 if that is sooner
+
+hydra:
+  # rlcap writes the run folder itself, and Hydra nothing.
+  run:
+    dir: .
+  output_subdir: null
+  help:
+    template: |
+      usage: rlcap train [KEY=VALUE ...] [--multirun] [--config-dir DIR] [--cfg job]
+
+      Train a captioner, or fine-tune one. With no arguments, it runs on the built-in scenes.
+
+        rlcap train data=DATA out=RUN                  warm start, then SCST
+        rlcap train init=RUN reward=spider out=RUN2    fine-tune the best weights of RUN
+        rlcap train resume=RUN                         continue RUN
+        rlcap train +reward.brevity.fn=my_rewards.py:brevity +reward.brevity.weight=0.2
+
+      Groups (choose with GROUP=OPTION):
+
+      $APP_CONFIG_GROUPS
+      Settings (change with KEY=VALUE, as in trainer.steps=100):
+
+      $CONFIG
+      --hydra-help lists Hydra's own options.

@@ -1,0 +1,128 @@
+"""A batch of finished captions, in each form that a reward may ask for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from rlcap.data.dataset import Dataset
+from rlcap.errors import RlcapError
+from rlcap.rewards.corpus import END, NO_WORD, UNKNOWN, Candidates, Corpus
+from rlcap.rewards.ngrams import ORDERS
+from rlcap.text.tokenizer import tokenize
+from rlcap.text.vocabulary import Vocabulary, WordVocabulary
+
+INPUTS = ("captions", "tokens", "references", "images", "examples", "ended", "device", "candidates")
+
+
+class Setting:
+    """What stays the same for all batches of a run."""
+
+    def __init__(self, data: Dataset, vocabulary: Vocabulary, device: torch.device) -> None:
+        self.data, self.vocabulary, self.device = data, vocabulary, device
+
+    @cached_property
+    def columns(self) -> set[str]:
+        return {key for example in self.data.examples for key in example.columns}
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        """References with their end token, and document frequencies from training alone."""
+        return Corpus(
+            [example.captions for example in self.data.examples],
+            end_token=True,
+            documents=self.data.split("train").tolist(),
+            documents_name="train",
+            device=None if self.device.type == "cpu" else self.device,
+        )
+
+    @cached_property
+    def word_ids(self) -> Any:
+        """Each action's word id, where actions are words. The last entry is for padding."""
+        if not isinstance(self.vocabulary, WordVocabulary):
+            return None
+        ids = [UNKNOWN] * self.vocabulary.first_word
+        ids[self.vocabulary.end] = END
+        ids += [self.corpus.lexicon[word] for word in self.vocabulary.words]
+        return self.corpus.array(np.array([*ids, NO_WORD], np.int32))
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Each name in `INPUTS` has one entry a caption, and is computed when first asked for."""
+
+    setting: Setting
+    indices: Tensor
+    """Each caption's example, on the CPU."""
+    actions: Tensor
+    """[captions, time]: the actions, with the end action if it came, and then -1."""
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def provide(self, name: str) -> Any:
+        if name in INPUTS:
+            return getattr(self, name)
+        return [self.setting.data.examples[index].columns.get(name) for index in self.examples]
+
+    def only(self, row: int) -> "Episodes":
+        return Episodes(self.setting, self.indices[row : row + 1], self.actions[row : row + 1])
+
+    @property
+    def device(self) -> torch.device:
+        return self.setting.device
+
+    @property
+    def examples(self) -> list[int]:
+        return self.indices.tolist()
+
+    # Lists are handed out as copies, so that a reward that changes one harms nothing.
+    @property
+    def captions(self) -> list[str]:
+        return list(self._captions)
+
+    @property
+    def tokens(self) -> list[list[str]]:
+        return [tokenize(caption) for caption in self._captions]
+
+    @property
+    def references(self) -> list[list[str]]:
+        return [list(self.setting.data.examples[index].captions) for index in self.examples]
+
+    @property
+    def ended(self) -> list[bool]:
+        return (self.actions == self.setting.vocabulary.end).any(1).tolist()
+
+    @cached_property
+    def images(self) -> list[Image.Image]:
+        open_image = self.setting.data.open_image
+        if open_image is None:
+            raise RlcapError("this data has no photographs; prepare it with --images")
+        opened = {index: open_image(index) for index in set(self.examples)}
+        return [opened[index] for index in self.examples]
+
+    @cached_property
+    def candidates(self) -> Candidates:
+        corpus, examples = self.setting.corpus, self.indices.numpy()
+        if self.setting.word_ids is None:
+            return corpus.candidates(self._captions, examples, np.array(self.ended))
+        actions = self.actions
+        if actions.shape[1] < ORDERS:
+            actions = torch.nn.functional.pad(actions, (0, ORDERS), value=-1)
+        words = self.setting.word_ids[corpus.array(actions.T.contiguous())]
+        words[0] = corpus.xp.where(words[0] == END, NO_WORD, words[0])  # Silence earns nothing.
+        return Candidates(corpus, words, examples, np.full(len(examples), len(words)))
+
+    @cached_property
+    def _captions(self) -> list[str]:
+        return spell(self.setting.vocabulary, self.actions)
+
+
+def spell(vocabulary: Vocabulary, actions: Tensor) -> list[str]:
+    """The text of each row of actions, which are padded with -1."""
+    silent = (-1, vocabulary.end)
+    return [vocabulary.decode([a for a in row if a not in silent]) for row in actions.tolist()]

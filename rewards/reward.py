@@ -1,0 +1,53 @@
+"""A weighted sum of terms, over the captions of one data set."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from rlcap.data.dataset import Dataset
+from rlcap.rewards.episodes import Episodes, Setting
+from rlcap.rewards.specs import RewardLike, parse_reward
+from rlcap.rewards.term import Term
+from rlcap.text.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Rewards:
+    """One value a caption."""
+
+    total: Tensor
+    terms: dict[str, Tensor]
+    """Each term before its weight."""
+
+
+class Reward:
+    """Scores finished captions. Building it tries every term, so a broken one fails at once."""
+
+    def __init__(
+        self, reward: RewardLike, data: Dataset, vocabulary: Vocabulary, device: torch.device
+    ) -> None:
+        self._setting = Setting(data, vocabulary, device)
+        self.terms = [Term(*named, self._setting) for named in parse_reward(reward).items()]
+        self._try_out()
+
+    def __call__(self, examples: Tensor, actions: Tensor) -> Rewards:
+        """`actions` is [captions, time], padded with -1, and `examples` is on the CPU."""
+        episodes = Episodes(self._setting, examples, actions)
+        # A model inside a reward is not being trained, and chooses its own precision.
+        with torch.no_grad(), torch.autocast(self._setting.device.type, enabled=False):
+            values = {term.name: term(episodes) for term in self.terms}
+        weighted = [term.weight * values[term.name] for term in self.terms]
+        return Rewards(sum(weighted[1:], weighted[0]), values)
+
+    def _try_out(self) -> None:
+        """Score references, a caption that was cut off and an empty one, as training may."""
+        data, vocabulary = self._setting.data, self._setting.vocabulary
+        examples = data.split("train")[:4]
+        spelled = [vocabulary.encode(data.examples[i].captions[0]) for i in examples.tolist()]
+        written = [[a for a in actions if a not in vocabulary.banned] for actions in spelled]
+        rows = [[*actions, vocabulary.end] for actions in written]
+        rows += [rows[0][:1], [vocabulary.end]]
+        actions = pad_sequence([torch.tensor(row) for row in rows], True, padding_value=-1)
+        self(torch.cat([examples, examples[[0, 0]]]), actions.to(self._setting.device))

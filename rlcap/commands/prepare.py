@@ -1,0 +1,73 @@
+"""`rlcap prepare`: captions and photographs to a data set that is ready for training."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from rlcap.data.captions import read_captions
+from rlcap.data.dataset import Dataset
+from rlcap.data.example import SPLITS
+from rlcap.data.feature_files import copy_features
+from rlcap.data.locating import locate_features, locate_images
+from rlcap.data.splits import assign_splits
+from rlcap.data.store import new_array, new_data_folder, open_data, write_records
+from rlcap.defaults import DEFAULT_ENCODER
+from rlcap.errors import RlcapError
+from rlcap.folders import PathLike
+from rlcap.hardware import Hardware
+from rlcap.vision.encoders import encode_files, load_encoder
+
+logger = logging.getLogger(__name__)
+
+
+def prepare(
+    captions: PathLike,
+    out: PathLike,
+    *,
+    images: PathLike | None = None,
+    features: PathLike | None = None,
+    encoder: str | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    precision: str = "auto",
+) -> Dataset:
+    """Write a prepared data set to the new folder `out`, and open it.
+
+    Features are computed from `images` by `encoder`, or read from `features`. With both
+    folders, the features are read and the photographs serve rewards and TensorBoard.
+    `seed` draws the splits that the captions do not give.
+    """
+    if images is None and features is None:
+        raise RlcapError("give a folder of photographs (--images) or of features (--features)")
+    if features is not None and encoder is not None:
+        raise RlcapError("--encoder computes features from --images; leave it out with --features")
+    hardware = Hardware.choose(device, precision)
+    with new_data_folder(Path(out)) as folder:
+        examples = assign_splits(read_captions(Path(captions)), Path(captions), seed)
+        photographs = [] if images is None else locate_images(examples, Path(images))
+        if features is None:
+            description = _encode(photographs, encoder or DEFAULT_ENCODER, hardware, folder)
+        else:
+            description = None
+            copy_features(locate_features(examples, Path(features)), folder)
+        if images is not None:
+            for example, photograph in zip(examples, photographs, strict=True):
+                example.image = Path(os.path.relpath(photograph, images)).as_posix()
+        write_records(folder, examples, description, None if images is None else Path(images))
+    counts = Counter(example.split for example in examples)
+    sizes = ", ".join(f"{counts[split]:,} {split}" for split in SPLITS)
+    logger.info(f"Prepared {out}: {sizes} images.")
+    return open_data(out)
+
+
+def _encode(files: Sequence[Path], name: str, hardware: Hardware, folder: Path) -> dict[str, Any]:
+    encoder = load_encoder(hardware, name)
+    pooled = None
+    for index, vector in enumerate(encode_files(encoder, files, hardware.device)):
+        if pooled is None:
+            pooled = new_array(folder, "pooled", len(files), len(vector))
+        pooled[index] = vector
+    return encoder.description

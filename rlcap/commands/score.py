@@ -1,0 +1,101 @@
+"""`rlcap score`: any system's captions against references. It does not import torch."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from rlcap.data.captions import read_captions
+from rlcap.data.example import Example
+from rlcap.data.results import read_results
+from rlcap.errors import RlcapError, name_some
+from rlcap.evaluation.diagnostics import diagnose
+from rlcap.evaluation.report import Report
+from rlcap.evaluation.scorer import Scorer, choose_metrics
+from rlcap.folders import PathLike
+
+logger = logging.getLogger(__name__)
+
+_FEW_IMAGES = 500
+
+
+def score(
+    results: PathLike,
+    references: PathLike,
+    *,
+    metrics: str | Sequence[str] | None = None,
+    corpus: PathLike | None = None,
+    against: PathLike | None = None,
+    official: bool = False,
+) -> Report:
+    """Score a COCO results file against a caption file or a prepared data set.
+
+    `corpus`, another of either, supplies CIDEr's document frequencies. `against` is a second
+    results file for the same images, to compare with in a paired test. `official` runs
+    pycocoevalcap instead of rlcap's metrics.
+    """
+    if official and (corpus or against):
+        raise RlcapError("--official cannot be combined with --corpus or --against")
+    chosen = choose_metrics(metrics)
+    examples = _read_examples(Path(references))
+    by_index = read_results(Path(results), examples)
+    if missing := [str(e.image_id) for i, e in enumerate(examples) if i not in by_index]:
+        logger.warning(
+            f"{len(missing):,} of the {len(examples):,} images in {references} have no result "
+            f"and are not scored: {name_some(missing)}"
+        )
+    if "cider" in chosen and corpus is None:
+        _check_frequencies(len(by_index))
+    image_ids = [examples[index].image_id for index in by_index]
+    truth = [examples[index].captions for index in by_index]
+    captions = list(by_index.values())
+
+    if official:
+        from rlcap.evaluation.official import official_report
+
+        report = official_report(
+            image_ids, captions, truth, chosen, spice_is_optional=metrics is None
+        )
+    else:
+        rival = None if against is None else _read_rival(Path(against), examples, by_index)
+        documents = None if corpus is None else _read_documents(Path(corpus))
+        scorer = Scorer(truth, chosen, documents, Path(corpus or "").name)
+        report = Report.of(image_ids, captions, scorer(captions), scorer(rival) if rival else None)
+    report.diagnostics = diagnose(captions)
+    return report
+
+
+def _read_examples(path: Path) -> Sequence[Example]:
+    if not path.is_dir():
+        return read_captions(path)
+    from rlcap.data.store import open_data
+
+    return open_data(path).examples
+
+
+def _read_documents(path: Path) -> list[list[str]]:
+    """The training split of a corpus that has one, and otherwise all of it."""
+    examples = _read_examples(path)
+    return [e.captions for e in [e for e in examples if e.split == "train"] or examples]
+
+
+def _read_rival(path: Path, examples: Sequence[Example], results: dict[int, str]) -> list[str]:
+    rival = read_results(path, examples)
+    if odd := [str(examples[index].image_id) for index in sorted(rival.keys() ^ results.keys())]:
+        raise RlcapError(
+            f"a paired test needs the same images in both files, but only one has {name_some(odd)}"
+        )
+    return [rival[index] for index in results]
+
+
+def _check_frequencies(images: int) -> None:
+    advice = "give --corpus, a caption file or prepared data set, to take them from"
+    if images == 1:
+        raise RlcapError(
+            f"with document frequencies from one image, CIDEr is always 0; {advice}, "
+            "or leave cider out of --metrics"
+        )
+    if images < _FEW_IMAGES:
+        logger.warning(
+            f"CIDEr's document frequencies come from only {images} images, as in pycocoevalcap. "
+            f"The figure ranks systems on these images, but compares with no other; {advice}."
+        )

@@ -1,0 +1,106 @@
+"""The Hydra app around `train`. Its config goes no further down than this file."""
+
+import argparse
+import os
+import re
+import sys
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import hydra
+import yaml
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from rlcap.errors import RlcapError
+from rlcap.folders import require_vacant
+from rlcap.loading import anchor, read_preset
+
+_PATH_OVERRIDE = re.compile(r"(\+{0,2}(?:data|out|init|resume|reward\.[\w-]+\.fn))=(.*)", re.S)
+_MAY_CHANGE_ON_RESUME = ("data", "device", "precision")
+
+
+def run_app(arguments: list[str]) -> None:
+    _refuse_shadowed_configs(arguments)
+    sweeping = bool({"-m", "--multirun"} & set(arguments))
+    arguments = [_protect_path(argument, sweeping) for argument in arguments]
+    app = hydra.main("pkg://rlcap.configs", "train", version_base="1.3")(_run_job)
+    with (
+        patch.object(sys, "argv", ["rlcap train", *arguments]),
+        patch.dict(os.environ, HYDRA_FULL_ERROR="1"),  # Errors reach us, to be printed briefly.
+        # Python 3.14 checks help texts, and one of Hydra's is not a string.
+        patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None, create=True),
+    ):
+        try:
+            app()
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+            message = re.split(r"\n\s*(?:Config search path|To append|See http)", str(error))[0]
+            raise RlcapError(f"{' '.join(message.split())} (see `rlcap train --help`)") from error
+
+
+def _run_job(config: DictConfig) -> None:
+    from rlcap.commands.train import resume, train
+
+    state = HydraConfig.get()
+    given = {re.split("[=@]", override.lstrip("+~"))[0] for override in state.overrides.task}
+    settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    known = yaml.safe_load((files("rlcap.configs") / "train.yaml").read_text(encoding="utf-8"))
+    if unknown := settings.keys() - known.keys() - {"policy", "trainer", "warm_start", "reward"}:
+        raise RlcapError(f"{min(unknown)} is not a setting (see `rlcap train --help`)")
+    for key in ("data", "out", "init", "resume"):
+        settings[key] = None if settings[key] is None else str(settings[key])
+
+    if run := settings.pop("resume"):
+        if fixed := {key for key in given if not key.startswith("hydra")} - {
+            "resume",
+            *_MAY_CHANGE_ON_RESUME,
+        }:
+            raise RlcapError(
+                f"resume= continues a run as it was, so {min(fixed)} cannot change; "
+                f"to go on with other settings, use init={run}"
+            )
+        print(resume(run, **{key: settings[key] for key in _MAY_CHANGE_ON_RESUME if key in given}))
+        return
+    if state.mode == RunMode.MULTIRUN and not settings["out"]:
+        settings["out"] = state.runtime.output_dir
+    print(train(**settings | _chosen_policy(settings["policy"], given, bool(settings["init"]))))
+
+
+def _chosen_policy(policy: dict[str, Any], given: set[str], has_init: bool) -> dict[str, Any]:
+    """With `init=`, only what the user chose counts. The rest comes from that run."""
+    if has_init:
+        default = read_preset("policy", "nic")
+        named = {key.removeprefix("policy.") for key in given if key.startswith("policy.")}
+        named |= {"_target_"} if "policy" in given else set()
+        policy = {k: v for k, v in policy.items() if k in named or v != default.get(k)}
+    target = policy.pop("_target_", None)
+    return {"policy": target and anchor(target), "policy_settings": policy}
+
+
+def _protect_path(argument: str, sweeping: bool) -> str:
+    """Quote a path, since Hydra's grammar rejects brackets, commas and accents in it."""
+    match = _PATH_OVERRIDE.fullmatch(argument)
+    if not match or match[2] == "null" or match[2].startswith(("'", '"')):
+        return argument
+    key, value = match.groups()
+    if sweeping and key == "out" and "${" not in value:
+        require_vacant(Path(value))
+        key = "hydra.sweep.dir"  # Each job then gets a numbered folder inside.
+    paths = value.split(",") if sweeping and key != "hydra.sweep.dir" else [value]
+    return f"{key}={','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}"
+
+
+def _refuse_shadowed_configs(arguments: list[str]) -> None:
+    """Hydra would silently prefer a packaged config to the user's own of the same name."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-dir", "-cd", type=Path)
+    folder = parser.parse_known_args(arguments)[0].config_dir
+    for path in [*folder.glob("*.yaml"), *folder.glob("*/*.yaml")] if folder else []:
+        if files("rlcap.configs").joinpath(*path.relative_to(folder).parts).is_file():
+            raise RlcapError(f"{path} has the name of one of rlcap's own configs; rename it")

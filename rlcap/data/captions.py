@@ -1,0 +1,139 @@
+"""Caption files: our JSON Lines, COCO, Karpathy and Flickr token files."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from rlcap.data.example import Example
+from rlcap.errors import RlcapError
+from rlcap.text.files import numbered_lines, parse_json_values, read_text
+
+# A record with its place in the file, for error messages.
+Placed = tuple[str, Example]
+
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training", "restval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_NATIVE_KEYS = ("image", "image_id", "captions", "split")
+_FLICKR_LINE = re.compile(r"\s*(?P<image>[^\t]+?)#\d+\s+(?P<caption>.*)")
+_KINDS = {str: "text", int: "a whole number", list: "a list"}
+
+
+def read_captions(path: Path) -> list[Example]:
+    """Read a caption file of any known format: one example an image, in the file's order."""
+    text = read_text(path)
+    if not text.lstrip().startswith(("{", "[")):
+        return _merge(_read_flickr(text, path), path)
+    values = parse_json_values(text, path)
+    first = values[0][1]
+    if len(values) == 1 and isinstance(first, list):
+        records = _read_native((f"{path}, item {n}", item) for n, item in enumerate(first, 1))
+    elif len(values) == 1 and "annotations" in first:
+        records = _read_coco(first, path)
+    elif len(values) == 1 and "images" in first:
+        records = _read_karpathy(first, path)
+    else:
+        records = _read_native((f"{path}, line {n}", value) for n, value in values)
+    return _merge(records, path)
+
+
+def require(record: Any, key: str, place: str, *kinds: type) -> Any:
+    """`record[key]`, which must be there and of one of the `kinds`."""
+    if not isinstance(record, dict):
+        raise RlcapError(f'{place}: expected an object with "{key}", found {record!r:.60}')
+    if key not in record:
+        raise RlcapError(f'{place}: "{key}" is missing (found: {", ".join(record) or "no keys"})')
+    if type(record[key]) not in kinds:
+        wanted = " or ".join(_KINDS[kind] for kind in kinds)
+        raise RlcapError(f'{place}: "{key}" must be {wanted}, not {record[key]!r:.60}')
+    return record[key]
+
+
+def _read_native(records: Iterable[tuple[str, Any]]) -> Iterator[Placed]:
+    for place, record in records:
+        image = require(record, "image", place, str).strip()
+        captions = require(record, "captions", place, list, str)
+        image_id = require(record, "image_id", place, int, str) if "image_id" in record else image
+        columns = {key: value for key, value in record.items() if key not in _NATIVE_KEYS}
+        captions = [captions] if isinstance(captions, str) else captions
+        yield place, Example(image, image_id, captions, _split(record, place), columns)
+
+
+def _read_coco(document: dict[str, Any], path: Path) -> Iterator[Placed]:
+    # Files made only for scoring list no images, or no file names.
+    images: dict[str, tuple[int | str, str]] = {}
+    listed = require(document, "images", str(path), list) if "images" in document else []
+    for index, image in enumerate(listed):
+        place = f"{path}, images[{index}]"
+        image_id = require(image, "id", place, int, str)
+        name = require(image, "file_name", place, str) if "file_name" in image else str(image_id)
+        if images.setdefault(str(image_id), (image_id, name))[1] != name:
+            raise RlcapError(f"{place}: the id {image_id!r} already belongs to another image")
+    for index, annotation in enumerate(require(document, "annotations", str(path), list)):
+        place = f"{path}, annotations[{index}]"
+        image_id = require(annotation, "image_id", place, int, str)
+        if images and str(image_id) not in images:
+            raise RlcapError(f'{place}: no entry of "images" has the id {image_id!r}')
+        image_id, name = images.get(str(image_id)) or (image_id, str(image_id))
+        yield place, Example(name, image_id, [require(annotation, "caption", place, str)])
+
+
+def _read_karpathy(document: dict[str, Any], path: Path) -> Iterator[Placed]:
+    for index, image in enumerate(require(document, "images", str(path), list)):
+        place = f"{path}, images[{index}]"
+        name = require(image, "filename", place, str)
+        sentences = require(image, "sentences", place, list)
+        captions = [require(sentence, "raw", place, str) for sentence in sentences]
+        id_key = next((key for key in ("cocoid", "imgid") if key in image), "filename")
+        if image.get("filepath"):
+            name = f"{image['filepath']}/{name}"
+        image_id = require(image, id_key, place, int, str)
+        yield place, Example(name, image_id, captions, _split(image, place))
+
+
+def _read_flickr(text: str, path: Path) -> Iterator[Placed]:
+    for number, line in numbered_lines(text):
+        place = f"{path}, line {number}"
+        match = _FLICKR_LINE.fullmatch(line)
+        if not match:
+            raise RlcapError(
+                f"{place}: expected a Flickr token line (name.jpg#0, a tab, a caption), found "
+                f"{line!r:.60}. The other known formats are JSON Lines, COCO and Karpathy JSON"
+            )
+        yield place, Example(match["image"], match["image"], [match["caption"]])
+
+
+def _split(record: dict[str, Any], place: str) -> str | None:
+    if record.get("split") is None:
+        return None
+    name = require(record, "split", place, str)
+    if name.strip().lower() not in SPLIT_NAMES:
+        raise RlcapError(f'{place}: "split" must be train, val or test, not {name!r}')
+    return SPLIT_NAMES[name.strip().lower()]
+
+
+def _merge(records: Iterable[Placed], path: Path) -> list[Example]:
+    """Check each record's captions, and gather the records of one image."""
+    by_image: dict[str, Example] = {}
+    by_id: dict[str, Example] = {}
+    for place, record in records:
+        if not record.captions:
+            raise RlcapError(f"{place}: {record.image} has no captions")
+        for caption in record.captions:
+            if not isinstance(caption, str) or not caption.strip():
+                raise RlcapError(f"{place}: {caption!r:.60} is not a caption")
+        record.captions = [" ".join(caption.split()) for caption in record.captions]
+        example = by_image.setdefault(record.image, record)
+        if by_id.setdefault(str(record.image_id), example) is not example:
+            raise RlcapError(f"{place}: the id {record.image_id!r} belongs to another image")
+        if example is not record:
+            for part in ("image_id", "split", "columns"):
+                if getattr(example, part) != getattr(record, part):
+                    raise RlcapError(f"{place}: {record.image} came earlier with other {part}")
+            example.captions += record.captions
+    if not by_image:
+        raise RlcapError(f"{path} holds no captions")
+    return list(by_image.values())

@@ -1,0 +1,106 @@
+"""A data set in use: examples, their features, and batches of them."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from rlcap.data.example import Example
+from rlcap.errors import RlcapError
+
+
+@dataclass(frozen=True)
+class Features:
+    """Arrays that describe images, usually memory-mapped."""
+
+    pooled: np.ndarray
+    """One vector an image."""
+    regions: np.ndarray | None = None
+    """One vector a region, image after image."""
+    region_starts: np.ndarray | None = None
+    """Image i has the regions from `region_starts[i]` up to `region_starts[i + 1]`."""
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The width of each kind of feature that is present."""
+        kinds = {"pooled": self.pooled, "regions": self.regions}
+        return {kind: array.shape[1] for kind, array in kinds.items() if array is not None}
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What a policy sees of some examples. Each part is read when first asked for."""
+
+    features: Features
+    indices: Tensor
+    """The examples' places in their data set, on the CPU."""
+    device: torch.device
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @cached_property
+    def pooled(self) -> Tensor:
+        """[examples, width]"""
+        return torch.from_numpy(self.features.pooled[self.indices.numpy()]).to(self.device)
+
+    @cached_property
+    def regions(self) -> tuple[Tensor, Tensor]:
+        """Padded features [examples, regions, width], and which of them are real."""
+        regions, starts = self.features.regions, self.features.region_starts
+        if regions is None or starts is None:
+            raise RlcapError("this data has no regions; prepare it from one row a region")
+        images = [torch.tensor(regions[starts[i] : starts[i + 1]]) for i in self.indices.tolist()]
+        padded = pad_sequence(images, batch_first=True)
+        real = torch.arange(padded.shape[1]) < torch.tensor([[len(image)] for image in images])
+        return padded.to(self.device), real.to(self.device)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Examples of every split, with one row of features each."""
+
+    source: str
+    """What `rlcap.open_data` takes to open this data again."""
+    examples: Sequence[Example]
+    features: Features
+    encoder: dict[str, Any] | None
+    """The encoder's name and preprocessing, unless the features came ready-made."""
+    open_image: Callable[[int], Image.Image] | None
+    """Gives an example's photograph, where the data has photographs."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Dataset":
+        # gymnasium.make copies its arguments, which would read every feature into memory.
+        return self
+
+    def split(self, name: str) -> Tensor:
+        """The indices of one split's examples."""
+        indices = [index for index, example in enumerate(self.examples) if example.split == name]
+        if not indices:
+            present = ", ".join(sorted({str(example.split) for example in self.examples}))
+            raise RlcapError(f"the data {self.source} has no {name!r} split (it has: {present})")
+        return torch.tensor(indices)
+
+    def batch(self, indices: Tensor, device: torch.device) -> Batch:
+        return Batch(self.features, indices, device)
+
+    @cached_property
+    def training_captions(self) -> list[str]:
+        return [c for index in self.split("train").tolist() for c in self.examples[index].captions]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes when any record does, or any of a sample of the features."""
+        pooled = self.features.pooled
+        digest = hashlib.sha256(pooled[:: len(pooled) // 256 + 1].tobytes())
+        for example in self.examples:
+            parts = example.image, example.captions, example.split, example.columns
+            digest.update(ascii(parts).encode())
+        return digest.hexdigest()[:16]

@@ -1,0 +1,94 @@
+"""The prepared data set on disk."""
+
+import json
+import shutil
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from rlcap.data.dataset import Dataset, Features
+from rlcap.data.example import Example
+from rlcap.data.scenes import SCENES, make_scenes
+from rlcap.errors import RlcapError
+from rlcap.folders import PathLike, require_vacant
+from rlcap.text.files import numbered_lines, parse_json, read_json, read_text
+from rlcap.text.tokenizer import TOKENIZER
+from rlcap.vision.images import open_image
+
+FORMAT_VERSION = 1
+
+DataLike = Dataset | PathLike | None
+
+
+def open_data(data: DataLike = None) -> Dataset:
+    """Open a folder that `rlcap prepare` wrote. With no folder, make the built-in scenes."""
+    if isinstance(data, Dataset):
+        return data
+    if data is None or data == SCENES:
+        return make_scenes()
+    folder = Path(data).expanduser().resolve()
+    if not (folder / "manifest.json").is_file():
+        problem = "is not a prepared data set" if folder.exists() else "does not exist"
+        raise RlcapError(f"the data {data} {problem}; `rlcap prepare` makes one")
+    try:
+        return _read(folder, read_json(folder / "manifest.json"))
+    except (OSError, ValueError, EOFError, KeyError, TypeError) as error:
+        raise RlcapError(f"the data {data} is damaged ({error!r}); prepare it again") from error
+
+
+def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
+    if manifest["format_version"] > FORMAT_VERSION:
+        raise RlcapError(f"the data {folder} was prepared by a newer rlcap; upgrade to open it")
+    path = folder / "examples.jsonl"
+    examples = [Example(**parse_json(line, path, n)) for n, line in numbered_lines(read_text(path))]
+    arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in manifest["arrays"]}
+    features = Features(**arrays)
+    if len(features.pooled) != len(examples):
+        raise ValueError(f"{len(examples)} examples, but features for {len(features.pooled)}")
+
+    def photograph(index: int) -> Image.Image:
+        return open_image(Path(manifest["images"]) / examples[index].image)
+
+    opener = photograph if manifest["images"] else None
+    return Dataset(str(folder), examples, features, manifest["encoder"], opener)
+
+
+@contextmanager
+def new_data_folder(out: Path) -> Iterator[Path]:
+    """A scratch folder that becomes `out` on success, so that no half-made data set is seen."""
+    require_vacant(out)
+    out = out.resolve()
+    scratch = out.with_name(f".{out.name}.{uuid.uuid4().hex[:8]}.partial")
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+        scratch.replace(out)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def new_array(folder: Path, name: str, rows: int, width: int) -> np.ndarray:
+    """A memory-mapped array that `open_data` finds as the field `name` of `Features`."""
+    return np.lib.format.open_memmap(folder / f"{name}.npy", "w+", np.float32, (rows, width))
+
+
+def write_records(
+    folder: Path, examples: Sequence[Example], encoder: dict[str, Any] | None, images: Path | None
+) -> None:
+    """Complete a folder that already holds its arrays."""
+    with (folder / "examples.jsonl").open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps(asdict(example)) + "\n" for example in examples)
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "tokenizer": TOKENIZER,
+        "encoder": encoder,
+        "images": images and str(images.resolve()),
+        "arrays": sorted(path.stem for path in folder.glob("*.npy")),
+    }
+    (folder / "manifest.json").write_text(json.dumps(manifest, indent=2), encoding="utf-8")

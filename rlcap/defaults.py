@@ -1,0 +1,11 @@
+"""Defaults that `--help` shows. They stand apart so that it need not import torch."""
+
+DEFAULT_ENCODER = "google/siglip-base-patch16-224"
+
+METRICS = {
+    "bleu": "rlcap.rewards.bleu.Bleu",
+    "rouge": "rlcap.rewards.rouge.RougeL",
+    "cider": "rlcap.rewards.cider.CiderD",
+    "meteor": "rlcap.rewards.meteor.Meteor",
+    "spice": "rlcap.rewards.spice.SpiceFast",
+}

@@ -1,0 +1,1 @@
+"""Scoring a set of captions: metrics, intervals and signs of a gamed reward."""

@@ -1,0 +1,36 @@
+"""Signs that a policy has gamed its reward. They need no references."""
+
+from collections.abc import Iterable, Sequence
+
+from rlcap.text.tokenizer import tokenize
+
+BAD_ENDINGS = frozenset(
+    "a an the and in for at of with before after on upon near to is are am".split()
+)
+
+
+def normal_forms(captions: Iterable[str]) -> frozenset[str]:
+    """Captions in the form in which `diagnose` compares them."""
+    return frozenset(" ".join(tokenize(caption)) for caption in captions)
+
+
+def diagnose(captions: Sequence[str], training: frozenset[str] | None = None) -> dict[str, float]:
+    """`length` and `vocabulary` count words. The others are shares of the captions."""
+    words = [tokenize(caption) for caption in captions]
+    texts = [" ".join(caption) for caption in words]
+    totals = {
+        "bad_endings": sum(not caption or caption[-1] in BAD_ENDINGS for caption in words),
+        "repetition": sum(map(_repeats, words)),
+        "length": sum(map(len, words)),
+        "distinct": len(set(texts)),
+    }
+    if training is not None:
+        totals["copied"] = sum(text in training for text in texts)
+    signs = {name: total / len(captions) for name, total in totals.items()}
+    return signs | {"vocabulary": len({word for caption in words for word in caption})}
+
+
+def _repeats(words: list[str]) -> bool:
+    """Whether a word comes twice in a row, or three words in a row come twice."""
+    triples = list(zip(words, words[1:], words[2:], strict=False))
+    return len(set(triples)) < len(triples) or any(map(str.__eq__, words, words[1:]))

@@ -1,0 +1,112 @@
+"""The result of `evaluate` and `score`, as values, JSON and a table."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rlcap.evaluation.bootstrap import Difference, Interval, interval, paired_test, resample
+from rlcap.rewards.metric import Score
+from rlcap.text.tables import format_table
+
+
+@dataclass
+class Report:
+    """Scores by pycocoevalcap's names, so that `report["CIDEr"]` works."""
+
+    image_ids: Sequence[int | str]
+    captions: Sequence[str]
+    scores: dict[str, float]
+    per_image: dict[str, list[float]]
+    signatures: dict[str, str]
+    intervals: dict[str, Interval] = field(default_factory=dict)
+    """95% bootstrap intervals over images."""
+    differences: dict[str, Difference] = field(default_factory=dict)
+    """These scores less those of the system they were compared with."""
+    diagnostics: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        image_ids: Sequence[int | str],
+        captions: Sequence[str],
+        scores: Mapping[str, Score],
+        rival: Mapping[str, Score] | None = None,
+    ) -> "Report":
+        report = cls(
+            image_ids,
+            captions,
+            scores={name: score.value for name, score in scores.items()},
+            per_image={name: score.per_caption.tolist() for name, score in scores.items()},
+            signatures={name: score.signature for name, score in scores.items()},
+        )
+        resampled = resample([*scores.values(), *(rival or {}).values()])
+        for row, name in enumerate(scores):
+            report.intervals[name] = interval(resampled[row])
+            if rival:
+                gaps = resampled[row] - resampled[len(scores) + row]
+                report.differences[name] = paired_test(report[name] - rival[name].value, gaps)
+        return report
+
+    def __getitem__(self, name: str) -> float:
+        return self.scores[name]
+
+    def to_json(self) -> str:
+        details = {
+            "images": len(self.image_ids),
+            "intervals": self.intervals,
+            "differences": {name: asdict(gap) for name, gap in self.differences.items()},
+            "diagnostics": self.diagnostics,
+            "signatures": self.signatures,
+        }
+        present = {key: value for key, value in details.items() if value}
+        return json.dumps(_without_nan(self.scores | present), indent=2)
+
+    def write_results(self, path: Path) -> None:
+        """The captions, as COCO results."""
+        pairs = zip(self.image_ids, self.captions, strict=True)
+        with path.open("x", encoding="utf-8") as file:
+            json.dump([{"image_id": key, "caption": text} for key, text in pairs], file, indent=1)
+
+    def write_per_image(self, path: Path) -> None:
+        with path.open("x", encoding="utf-8") as file:
+            for row, image_id in enumerate(self.image_ids):
+                scores = {name: values[row] for name, values in self.per_image.items()}
+                file.write(json.dumps({"image_id": image_id} | _without_nan(scores)) + "\n")
+
+    def __str__(self) -> str:
+        signs = ", ".join(
+            f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
+            for name, value in self.diagnostics.items()
+        )
+        return f"{format_table(self._rows())}\n\n{len(self.image_ids):,} images: {signs}"
+
+    def _rows(self) -> Iterator[list[str]]:
+        compared = ["difference", "95% interval", "p"] if self.differences else []
+        yield ["metric", "score", "95% interval", *compared, "signature"]
+        for name, value in self.scores.items():
+            row = [name, _figure(value), _span(self.intervals.get(name))]
+            if gap := self.differences.get(name):
+                row += [_figure(gap.difference, "+"), _span(gap.interval), f"{gap.p_value:.3f}"]
+            yield [*row, self.signatures[name]]
+
+
+def _figure(value: float, sign: str = "") -> str:
+    return "-" if math.isnan(value) else f"{value:{sign}.4f}"
+
+
+def _span(interval: Interval | None) -> str:
+    if interval is None or math.isnan(interval[0]):
+        return "-"
+    return f"{interval[0]:.4f} to {interval[1]:.4f}"
+
+
+def _without_nan(value: Any) -> Any:
+    """JSON has no NaN. A SPICE category that the references lack becomes null."""
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return [_without_nan(item) for item in value]
+    return None if isinstance(value, float) and math.isnan(value) else value

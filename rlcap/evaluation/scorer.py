@@ -1,0 +1,62 @@
+"""Several metrics over one set of images."""
+
+import logging
+import pkgutil
+from collections.abc import Sequence
+
+from rlcap.defaults import METRICS
+from rlcap.errors import RlcapError
+from rlcap.rewards.corpus import Corpus
+from rlcap.rewards.meteor import JAVA_ADVICE, has_java
+from rlcap.rewards.metric import Metric, Score
+
+logger = logging.getLogger(__name__)
+
+References = Sequence[Sequence[str]]
+
+
+def choose_metrics(metrics: str | Sequence[str] | None) -> list[str]:
+    """Check the names asked for. By default, take every metric that can run here."""
+    if metrics is None:
+        if not has_java():
+            logger.info(f"METEOR is left out, since it needs Java: {JAVA_ADVICE}.")
+        return [name for name in METRICS if name != "meteor" or has_java()]
+    asked = metrics.split(",") if isinstance(metrics, str) else metrics
+    names = [name.strip().lower() for name in asked]
+    for name in names or [""]:
+        if name not in METRICS:
+            raise RlcapError(f"there is no metric {name!r}; choose from {', '.join(METRICS)}")
+    return [name for name in METRICS if name in names]
+
+
+class Scorer:
+    """Scores one caption an image as pycocoevalcap does: whole words, and no end token."""
+
+    def __init__(
+        self,
+        references: References,
+        metrics: Sequence[str],
+        documents: References | None = None,
+        documents_name: str = "corpus",
+    ) -> None:
+        """CIDEr's frequencies come from `documents`, or else from the `references`."""
+        if documents is None:
+            self._corpus = Corpus(references)
+        else:
+            self._corpus = Corpus(
+                [*references, *documents],
+                documents=range(len(references), len(references) + len(documents)),
+                documents_name=documents_name,
+            )
+        # Each is imported only if asked for: the SPICE parser takes a moment to load.
+        self._metrics: list[Metric] = [
+            pkgutil.resolve_name(METRICS[name])(self._corpus) for name in metrics
+        ]
+
+    def __call__(self, captions: Sequence[str]) -> dict[str, Score]:
+        candidates = self._corpus.candidates(captions)
+        return {
+            name: score
+            for metric in self._metrics
+            for name, score in metric.scores(candidates).items()
+        }

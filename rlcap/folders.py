@@ -1,0 +1,35 @@
+"""Writing files without losing any."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rlcap.errors import RlcapError
+
+PathLike = str | os.PathLike[str]
+
+
+def require_vacant(path: Path) -> None:
+    """Refuse a path that holds anything: a file, or a folder with files."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise RlcapError(f"{path} already exists, and rlcap overwrites nothing; choose a new name")
+
+
+def require_new_file(path: Path) -> None:
+    """Check, before any long work, that `path` can become a new file."""
+    if path.is_dir():
+        raise RlcapError(f"{path} is a folder; give a file name")
+    require_vacant(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch file that takes the place of `path` only once it is whole."""
+    scratch = path.with_name(f".{path.name}.partial")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)

@@ -1,0 +1,81 @@
+"""Finding the functions, classes and presets that a config names."""
+
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import pkgutil
+import sys
+from importlib.resources import files
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import yaml
+
+from rlcap.errors import RlcapError
+
+
+def read_preset(group: str, name: str) -> dict[str, Any]:
+    """One option of a packaged config group, such as `reward=cider`."""
+    options = {
+        file.name.removesuffix(".yaml"): file for file in (files("rlcap.configs") / group).iterdir()
+    }
+    if name not in options:
+        raise RlcapError(f"there is no {group} {name!r}; choose from {', '.join(sorted(options))}")
+    return yaml.safe_load(options[name].read_text(encoding="utf-8"))
+
+
+def load_object(reference: str) -> Any:
+    """`file.py:name`, `package.module:name` or `package.module.name`."""
+    place, _, name = reference.rpartition(":")
+    if reference.endswith(".py"):
+        raise RlcapError(f"say what to take from the file, as in {reference}:name")
+    if not place.endswith(".py"):
+        _make_importable(Path.cwd())  # A console script does not look there by itself.
+        return pkgutil.resolve_name(reference)
+    module = _import_file(Path(place))
+    if not hasattr(module, name):
+        raise RlcapError(f"{place} defines no {name!r}")
+    return getattr(module, name)
+
+
+def anchor(reference: str) -> str:
+    """The same reference, valid from any working directory."""
+    place, _, name = reference.rpartition(":")
+    return f"{Path(place).expanduser().resolve()}:{name}" if place.endswith(".py") else reference
+
+
+def reference_to(thing: Any) -> str | None:
+    """The reference that `load_object` takes, for what stands at the top of a module."""
+    if not inspect.isfunction(thing) and not inspect.isclass(thing):
+        return None
+    module = sys.modules.get(thing.__module__)
+    if thing.__module__ == "__main__" or getattr(module, thing.__name__, None) is not thing:
+        return None
+    return f"{thing.__module__}.{thing.__name__}"
+
+
+def _import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise RlcapError(f"the file {path} does not exist")
+    # Under a name of its own, the file can be called anything, and loads again once edited.
+    source = path.read_bytes()
+    name = f"{path.stem}_{hashlib.sha256(bytes(path.resolve()) + source).hexdigest()[:12]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None
+        _make_importable(path.resolve().parent)
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        try:
+            exec(compile(source, path, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _make_importable(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+        importlib.invalidate_caches()

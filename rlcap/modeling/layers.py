@@ -1,0 +1,151 @@
+"""Layers for a policy's `step`, which compute each weight's gradient once for all time steps.
+
+Autograd would form a weight-sized gradient at every word and add them up, which costs more
+than the arithmetic. Here each step only notes its input and its output's gradient. The steps
+all depend on one `_AfterAllSteps` node, so autograd runs that last, and it multiplies once.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+from rlcap.modeling.unroll import Unroll, at_least_float32, for_products
+
+# Takes every step's inputs and output gradients, and gives the parameters' gradients.
+Differentiate = Callable[[Tensor, Tensor], tuple[Tensor | None, ...]]
+
+
+class Linear(nn.Linear):
+    """`nn.Linear`, for use at every time step."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        unroll = Unroll.current()
+        if unroll is None:
+            return super().forward(input)
+        weight, bias, tape = unroll.remember(self, self._begin)
+        input = input.to(weight.dtype)
+        return tape.record(F.linear(input.detach(), weight, bias), input, weight)
+
+    def _begin(self) -> tuple[Tensor, Tensor | None, "_Tape"]:
+        bias = None if self.bias is None else for_products(self.bias)
+
+        def differentiate(inputs: Tensor, gradients: Tensor) -> tuple[Tensor | None, ...]:
+            return gradients.T @ inputs, None if bias is None else gradients.sum(0)
+
+        return for_products(self.weight), bias, _Tape(differentiate, self.weight, self.bias)
+
+
+class WordLinear(Linear):
+    """A `Linear` over word embeddings, which multiplies once for each distinct word."""
+
+    def words(self, tokens: Tensor, embeddings: Tensor) -> Tensor:
+        """`self(embeddings[tokens])`, where `embeddings` is [vocabulary, width]."""
+        unroll = Unroll.current()
+        if unroll is None:
+            return self(embeddings[tokens])
+        table = unroll.remember((self, "words"), lambda: _WordTable(self, embeddings, unroll))
+        return table.look_up(tokens)
+
+
+def lstm_update(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    """The new hidden and cell state, from summed gate inputs in the order of `nn.LSTMCell`."""
+    input, forget, candidate, output = at_least_float32(gates).chunk(4, dim=-1)
+    cell = torch.addcmul(forget.sigmoid() * cell, input.sigmoid(), _tanh(candidate))
+    return output.sigmoid() * _tanh(cell), cell
+
+
+def _tanh(input: Tensor) -> Tensor:
+    # PyTorch's sigmoid is three times as fast as its tanh on a CPU.
+    return (input + input).sigmoid().mul(2).sub_(1)
+
+
+class _WordTable:
+    """The outputs of a `WordLinear` for the words that one pass has met so far."""
+
+    def __init__(self, layer: WordLinear, embeddings: Tensor, unroll: Unroll) -> None:
+        weight, vectors = for_products(layer.weight), embeddings.detach()
+        bias = None if layer.bias is None else for_products(layer.bias)
+
+        def differentiate(tokens: Tensor, gradients: Tensor) -> tuple[Tensor | None, ...]:
+            words, places = tokens.unique(return_inverse=True)
+            by_word = weight.new_zeros(len(words), len(weight), dtype=vectors.dtype)
+            by_word = by_word.index_add_(0, places, gradients.to(by_word)).to(weight.dtype)
+            for_vectors = torch.zeros_like(vectors)
+            for_vectors[words] = (by_word @ weight).to(vectors.dtype)
+            for_weight = by_word.T @ vectors[words].to(weight.dtype)
+            return for_weight, None if bias is None else by_word.sum(0), for_vectors
+
+        self._project = lambda words: F.linear(vectors[words].to(weight.dtype), weight, bias)
+        self._tape = _Tape(differentiate, layer.weight, layer.bias, embeddings)
+        self._slots = torch.full((len(vectors),), -1, device=vectors.device)
+        self._outputs = weight.new_empty(256, len(weight))
+        self._used = 0
+        if unroll.upcoming_tokens is not None:
+            self._add(unroll.upcoming_tokens)
+
+    def look_up(self, tokens: Tensor) -> Tensor:
+        self._add(tokens)
+        return self._tape.record(self._outputs.index_select(0, self._slots[tokens]), tokens)
+
+    def _add(self, tokens: Tensor) -> None:
+        new = tokens[self._slots[tokens] < 0]
+        if not len(new):
+            return
+        new = new.unique()
+        start, self._used = self._used, self._used + len(new)
+        if self._used > len(self._outputs):
+            self._outputs.resize_(2 * self._used, self._outputs.shape[1])
+        self._outputs[start : self._used] = self._project(new)
+        self._slots[new] = torch.arange(start, self._used, device=new.device)
+
+
+class _Tape:
+    """Connects one layer's steps to autograd."""
+
+    def __init__(self, differentiate: Differentiate, *parameters: Tensor | None) -> None:
+        self._notes: list[tuple[Tensor, Tensor]] = []
+        self._link = _AfterAllSteps.apply(self._notes, differentiate, *parameters)
+
+    def record(self, output: Tensor, input: Tensor, weight: Tensor | None = None) -> Tensor:
+        """Make `output` differentiable. `weight` leads its gradient back to `input`."""
+        if not torch.is_grad_enabled():
+            return output
+        return _Step.apply(input, self._link, weight, self._notes, [output])
+
+
+class _Step(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, input: Tensor, link: Tensor, weight: Tensor, notes: list, output: list[Tensor]
+    ) -> Tensor:
+        # The output comes in a list so that autograd takes it as new, and not as a view.
+        ctx.save_for_backward(input, weight)
+        ctx.notes = notes
+        return output[0]
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        input, weight = ctx.saved_tensors
+        if ctx.needs_input_grad[1]:
+            last = gradient.ndim - 2
+            ctx.notes.append((input.detach().flatten(0, max(last, 0)), gradient.flatten(0, last)))
+        return gradient @ weight if ctx.needs_input_grad[0] else None, None, None, None, None
+
+
+class _AfterAllSteps(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, notes: list, differentiate: Differentiate, *parameters: Tensor) -> Tensor:
+        ctx.notes, ctx.differentiate = notes, differentiate
+        return parameters[0].new_empty(0)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, gradients = (torch.cat(part) for part in zip(*ctx.notes, strict=True))
+        ctx.notes.clear()
+        return None, None, *ctx.differentiate(inputs, gradients)

@@ -1,0 +1,70 @@
+"""The protocol that gives a captioning model every decoder and every trainer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from rlcap.data.dataset import Batch, Dataset
+from rlcap.modeling.head import Head
+from rlcap.modeling.prefix_tree import PrefixTree
+from rlcap.text.vocabulary import Vocabulary
+
+
+class Policy(nn.Module, ABC):
+    """A model that writes captions one token at a time.
+
+    A *context* is whatever `encode` returns. It has one entry an example, and all captions
+    of that example share it. A *state* has one row a caption in progress; by default it is
+    any nesting of tuples, lists and dicts of tensors.
+    """
+
+    head: Head
+    """Turns the outputs of `step` into a distribution over actions."""
+
+    def __init__(self, vocabulary: Vocabulary, feature_sizes: Mapping[str, int]) -> None:
+        super().__init__()
+        self.vocabulary = vocabulary
+        self.feature_sizes = dict(feature_sizes)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def calibrate(self, data: Dataset) -> None:
+        """Take statistics from the training split, once, before training from scratch."""
+
+    @abstractmethod
+    def encode(self, batch: Batch) -> Any:
+        """The context: all the work that is done once an example."""
+
+    @abstractmethod
+    def start(self, context: Any) -> Any:
+        """The state before any token, with one row an example."""
+
+    @abstractmethod
+    def step(self, context: Any, state: Any, tokens: Tensor, owners: Tensor) -> tuple[Tensor, Any]:
+        """Read one token a row. Return the head's input [rows, width] and the next state.
+
+        `owners` gives each row's example in the context, and never decreases.
+        """
+
+    def select(self, state: Any, rows: Tensor) -> Any:
+        """Repeat, reorder or drop rows of a state. A model with its own cache overrides this."""
+        return tree_map_only(Tensor, lambda part: part.index_select(0, rows), state)
+
+    def score(
+        self, batch: Batch, owners: Tensor, actions: Tensor, temperature: float = 1.0
+    ) -> Tensor:
+        """Log-probabilities of given actions [captions, time], and 0 where they are -1.
+
+        `owners` gives each caption's example in `batch`.
+        """
+        taken = actions >= 0
+        tree = PrefixTree(self, batch, owners, temperature, upcoming_tokens=actions[taken])
+        for time in range(1, int(taken.sum(1).max())):
+            tree.advance(actions[:, time - 1], taken[:, time])
+        return tree.log_probs(actions)

@@ -1,0 +1,57 @@
+"""Checkpoints: tensors and JSON in one safetensors file, so that opening one runs nothing."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from rlcap.errors import RlcapError
+from rlcap.folders import replacing
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    weights: dict[str, Tensor]
+    progress: dict[str, Any]
+    optimizer: dict[str, Tensor] = field(default_factory=dict)
+
+    def save(self, path: Path) -> None:
+        parts = {"weights": self.weights, "optimizer": self.optimizer}
+        tensors = {f"{p}/{k}": v.contiguous() for p in parts for k, v in parts[p].items()}
+        try:
+            with replacing(path) as scratch:
+                save_file(tensors, scratch, {"progress": json.dumps(self.progress)})
+                with scratch.open("rb+") as file:
+                    os.fsync(file.fileno())
+        except (OSError, SafetensorError) as error:
+            raise RlcapError(f"cannot save {path}: {error}") from error
+
+    @classmethod
+    def load(cls, path: Path) -> "Checkpoint":
+        parts: dict[str, dict[str, Tensor]] = {"weights": {}, "optimizer": {}}
+        try:
+            with safe_open(path, "pt") as file:
+                progress = json.loads(file.metadata()["progress"])
+                for name in file.keys():  # noqa: SIM118 - It is no mapping.
+                    part, _, key = name.partition("/")
+                    parts[part][key] = file.get_tensor(name).clone()
+        except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise RlcapError(f"{path} is not a whole rlcap checkpoint ({error})") from error
+        return cls(progress=progress, **parts)
+
+    def load_into(self, policy: nn.Module, path: Path) -> None:
+        """Give `policy` every weight, or refuse."""
+        needed = {name: list(tensor.shape) for name, tensor in policy.state_dict().items()}
+        stored = {name: list(tensor.shape) for name, tensor in self.weights.items()}
+        for name in sorted(needed.keys() | stored.keys()):
+            if needed.get(name) != stored.get(name):
+                raise RlcapError(
+                    f"the checkpoint {path} does not fit this policy: {name} is "
+                    f"{stored.get(name, 'absent')} there and {needed.get(name, 'absent')} here"
+                )
+        policy.load_state_dict(self.weights)

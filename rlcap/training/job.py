@@ -1,0 +1,106 @@
+"""Everything that decides a training run, as typed values and as a resolved config."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from rlcap.errors import RlcapError, require_range
+from rlcap.loading import load_object, read_preset, reference_to
+from rlcap.modeling.policy import Policy
+from rlcap.rewards.specs import TermSpec, parse_reward
+from rlcap.training.trainer import Trainer
+
+T = TypeVar("T")
+
+TrainerLike = Trainer | str | Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """The fields are the keys of `rlcap train`; docs/training.md describes them."""
+
+    data: str
+    init: str | None
+    policy: dict[str, Any]
+    trainer: Trainer
+    warm_start: Trainer | None
+    reward: dict[str, TermSpec]
+    seed: int
+    device: str
+    precision: str
+    max_length: int
+    min_count: int | None
+    validate_every: int | None
+    checkpoint_every: int | None
+
+    def __post_init__(self) -> None:
+        for name in ("validate_every", "checkpoint_every"):
+            if getattr(self, name) is not None:
+                require_range(name, getattr(self, name), 1, whole=True)
+
+    def to_config(self) -> dict[str, Any]:
+        return vars(self) | {
+            "trainer": _trainer_config(self.trainer),
+            "warm_start": self.warm_start and _trainer_config(self.warm_start),
+            "reward": {name: spec.to_config() for name, spec in self.reward.items()},
+        }
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> "Job":
+        built = {
+            "trainer": build_trainer(config["trainer"], "trainer"),
+            "warm_start": config["warm_start"] and build_trainer(config["warm_start"], "warm_start"),
+            "reward": parse_reward(config["reward"]),
+        }
+        return cls(**{**config, **built})
+
+
+def build_trainer(trainer: TrainerLike, key: str) -> Trainer:
+    """From a preset's name, or from `_target_` and settings. `key` is its name in errors."""
+    if isinstance(trainer, Trainer):
+        return trainer
+    settings = dict(read_preset("trainer", trainer) if isinstance(trainer, str) else trainer)
+    kind = find_class(settings.pop("_target_", None), Trainer)  # type: ignore[type-abstract]
+    settings = with_defaults(kind, settings, key)
+    try:
+        return kind(**settings)
+    except RlcapError as error:
+        raise RlcapError(f"{key}.{error}") from None
+
+
+def find_policy(policy: str | type[Policy]) -> type[Policy]:
+    """From a class, a reference to one, or a preset's name."""
+    if isinstance(policy, str) and policy.isidentifier():
+        policy = read_preset("policy", policy)["_target_"]
+    return find_class(policy, Policy)  # type: ignore[type-abstract]
+
+
+def find_class(target: Any, base: type[T]) -> type[T]:
+    try:
+        found = load_object(target) if isinstance(target, str) else target
+    except (ImportError, AttributeError, ValueError) as error:
+        raise RlcapError(f"cannot find {target}: {error}") from error
+    if not inspect.isclass(found) or not issubclass(found, base):
+        raise RlcapError(f"{target} is not a {base.__name__} class")
+    return found
+
+
+def with_defaults(kind: type, settings: Mapping[str, Any], key: str) -> dict[str, Any]:
+    """`settings` for the class `kind`, checked and completed with its defaults."""
+    parameters = inspect.signature(kind).parameters.values()
+    defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+    known = [p.name for p in parameters if p.name not in ("vocabulary", "feature_sizes")]
+    for name in settings:
+        if name not in known:
+            raise RlcapError(f"{key}.{name} is not a setting (there are: {', '.join(known)})")
+    return defaults | dict(settings)
+
+
+def target_of(kind: type) -> str:
+    return reference_to(kind) or f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _trainer_config(trainer: Trainer) -> dict[str, Any]:
+    return {"_target_": target_of(type(trainer)), **dataclasses.asdict(trainer)}

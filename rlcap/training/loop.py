@@ -1,0 +1,159 @@
+"""The one training loop: stepping, validation, checkpoints and logging."""
+
+import logging
+import time
+from contextlib import closing
+from dataclasses import asdict
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from rlcap.envs import CaptionVectorEnv
+from rlcap.hardware import Hardware
+from rlcap.modeling.policy import Policy
+from rlcap.training.board import Board
+from rlcap.training.checkpoints import Checkpoint
+from rlcap.training.interrupts import deferred_interrupts
+from rlcap.training.job import Job
+from rlcap.training.optimizer import Optimizer
+from rlcap.training.outcome import Outcome, Progress
+from rlcap.training.run import Run
+from rlcap.training.trainer import Trainer, Update
+from rlcap.training.validation import Validation
+
+logger = logging.getLogger(__name__)
+
+_PLOT_EVERY = 10
+_UPDATES_TO_VARY = 30
+
+
+class Learner:
+    """Takes updates. All randomness in one follows from the seed and the update's number."""
+
+    def __init__(
+        self, policy: Policy, env: CaptionVectorEnv, trainer: Trainer, hardware: Hardware, seed: int
+    ) -> None:
+        self.policy, self.env, self.trainer = policy, env, trainer
+        self._hardware, self._seed = hardware, seed
+        self._examples = env.data.split("train")
+        self.total_steps = trainer.total_steps(len(self._examples))
+        self.optimizer = Optimizer(policy, trainer, self.total_steps)
+
+    def step(self, number: int) -> Update:
+        noise_seed, dropout_seed = np.random.SeedSequence([self._seed, number]).generate_state(2)
+        torch.manual_seed(int(dropout_seed))
+        batch = self.env.data.batch(self._batch_examples(number), self._hardware.device)
+        update = Update(self.policy, self.env, batch, torch.Generator().manual_seed(int(noise_seed)))
+        with self._hardware.autocast():
+            loss = self.trainer.loss(update)
+        update.log("train/gradient_norm", self.optimizer.descend(loss, number))
+        update.log("train/loss", loss)
+        update.log("train/learning_rate", self.optimizer.rate(number))
+        return update
+
+    def _batch_examples(self, number: int) -> Tensor:
+        """The next stretch of an endless row of shuffled epochs."""
+        size, count = self.trainer.batch_size, len(self._examples)
+        places = (divmod(place, count) for place in range(number * size, (number + 1) * size))
+        return self._examples[[_shuffle(count, self._seed, epoch)[at] for epoch, at in places]]
+
+
+@lru_cache(maxsize=2)
+def _shuffle(count: int, seed: int, epoch: int) -> list[int]:
+    return np.random.default_rng([seed, epoch, 1]).permutation(count).tolist()
+
+
+class Loop:
+    """Carries a run from its last checkpoint, or from the policy as given, to its end."""
+
+    def __init__(self, run: Run, job: Job, learner: Learner, validation: Validation) -> None:
+        self._run, self._learner, self._validation = run, learner, validation
+        self._name = type(job.trainer).__name__
+        total = learner.total_steps
+        self._validate_every = job.validate_every or min(max(-(-total // 6), 50), 2000)
+        self._checkpoint_every = job.checkpoint_every or min(self._validate_every, 500)
+        self._has_varied: dict[str, bool] = {}
+
+    def train(self) -> Outcome:
+        learner, saved = self._learner, None
+        if self._run.checkpoint_path("last").exists():
+            checkpoint = self._run.load_weights(learner.policy, "last")
+            learner.optimizer.restore(checkpoint.optimizer)
+            saved = Progress(**checkpoint.progress)
+        first_step = saved.step + 1 if saved else 0
+        examples = self._validation.examples.tolist()
+        self._board = Board(self._run.folder, first_step, learner.env.data, examples)
+        with closing(self._board), deferred_interrupts() as interrupts:
+            progress = saved or self._begin()
+            self._continue(progress, interrupts)
+        if progress.last["reward"] < progress.before["reward"]:
+            logger.warning(
+                f"{self._name} ended below the model it started from: validation reward "
+                f"{progress.last['reward']:.4f} against {progress.before['reward']:.4f}. "
+                f"The best checkpoint is from update {progress.best_step}."
+            )
+        return Outcome(**vars(progress), run=self._run.folder)
+
+    def _begin(self) -> Progress:
+        """The model as it starts is the one to beat."""
+        figures = self._validate(0)
+        progress = Progress(step=0, before=figures, best=figures, best_step=0, last=figures)
+        self._save("best", progress)
+        self._save("last", progress)
+        return progress
+
+    def _continue(self, progress: Progress, interrupts: list[int]) -> None:
+        total, first = self._learner.total_steps, progress.step
+        with tqdm(desc=self._name, initial=first, total=total, unit="update", disable=None) as bar:
+            for step in range(first + 1, total + 1):
+                started = time.perf_counter()
+                update = self._learner.step(step - 1)
+                update.log("train/seconds_per_update", time.perf_counter() - started)
+                self._board.accumulate(update.curves)
+                self._watch_terms(update, step - first, step == total)
+                progress.step = step
+                bar.update()
+
+                if step % self._validate_every == 0 or step == total:
+                    progress.last = self._validate(step)
+                    if progress.last["reward"] > progress.best["reward"]:
+                        progress.best, progress.best_step = progress.last, step
+                        self._save("best", progress)
+                stopping = bool(interrupts)
+                saving = stopping or step % self._checkpoint_every == 0 or step == total
+                if saving or step % _PLOT_EVERY == 0:
+                    means = self._board.plot(step)
+                    shown = "reward/sample" if "reward/sample" in means else "train/loss"
+                    bar.set_postfix({shown: f"{means[shown]:.3f}"}, refresh=False)
+                if saving:
+                    self._save("last", progress)
+                if stopping:
+                    raise KeyboardInterrupt
+
+    def _validate(self, step: int) -> dict[str, float]:
+        figures, captions = self._validation(self._learner.policy)
+        self._board.show_validation(step, figures, captions)
+        logger.info(
+            f"{self._name} {step}/{self._learner.total_steps}: validation reward "
+            f"{figures['reward']:.4f}, CIDEr {figures['CIDEr']:.4f}, {captions[0]!r}"
+        )
+        return figures
+
+    def _save(self, which: str, progress: Progress) -> None:
+        optimizer = self._learner.optimizer.tensors() if which == "last" else {}
+        checkpoint = Checkpoint(self._learner.policy.state_dict(), asdict(progress), optimizer)
+        checkpoint.save(self._run.checkpoint_path(which))
+
+    def _watch_terms(self, update: Update, updates: int, is_last: bool) -> None:
+        if updates > _UPDATES_TO_VARY:
+            return
+        for name, varied in update.varied.items():
+            self._has_varied[name] = self._has_varied.get(name) or bool(varied)
+            if not self._has_varied[name] and (is_last or updates == _UPDATES_TO_VARY):
+                logger.warning(
+                    f"The reward {name!r} never varied between captions of an image in "
+                    f"{updates} updates, so it teaches nothing."
+                )

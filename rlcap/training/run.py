@@ -1,0 +1,157 @@
+"""The run folder."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from rlcap.data.dataset import Dataset
+from rlcap.errors import RlcapError
+from rlcap.folders import PathLike, replacing, require_vacant
+from rlcap.modeling.policy import Policy
+from rlcap.text.files import read_json, read_text
+from rlcap.text.tokenizer import TOKENIZER
+from rlcap.text.vocabulary import WordVocabulary
+from rlcap.training.checkpoints import Checkpoint
+from rlcap.training.job import Job, find_policy, with_defaults
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+
+class Run:
+    """A folder with a job's config, what is needed to rebuild its policy, and its checkpoints."""
+
+    def __init__(self, folder: PathLike) -> None:
+        self.folder = Path(folder).expanduser()
+        if not (self.folder / "run.json").is_file():
+            problem = "is not a run folder" if self.folder.exists() else "does not exist"
+            raise RlcapError(f"the run {folder} {problem}")
+        manifest = read_json(self.folder / "run.json")
+        try:
+            if manifest["format_version"] > FORMAT_VERSION:
+                raise RlcapError(f"the run {folder} is from a newer rlcap; upgrade to open it")
+            self.config: dict[str, Any] = yaml.safe_load(read_text(self.folder / "config.yaml"))
+            self.vocabulary = WordVocabulary(manifest["vocabulary"])
+            self.feature_sizes: dict[str, int] = manifest["feature_sizes"]
+            self.encoder: dict[str, Any] | None = manifest["encoder"]
+            self.data_fingerprint: str = manifest["data_fingerprint"]
+            self.data: str = self.config["data"]
+            self.max_length: int = self.config["max_length"]
+            self.policy_settings = dict(self.config["policy"])
+            self.policy_target: str = self.policy_settings.pop("_target_")
+        except (KeyError, TypeError, ValueError, yaml.YAMLError) as error:
+            raise RlcapError(f"the run {folder} is damaged ({error!r})") from error
+
+    @classmethod
+    def create(cls, folder: Path, job: Job, data: Dataset, vocabulary: WordVocabulary) -> "Run":
+        require_vacant(folder)
+        # Making this folder claims the run: of two processes, one fails here.
+        (folder / "checkpoints").mkdir(parents=True)
+        # A setting that YAML cannot hold, such as a Python object, is recorded by its type.
+        config = json.loads(json.dumps(job.to_config(), default=_describe))
+        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+        (folder / "config.yaml").write_text(text, encoding="utf-8")
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "tokenizer": TOKENIZER,
+            "encoder": data.encoder,
+            "feature_sizes": data.features.sizes,
+            "data_fingerprint": data.fingerprint,
+            "vocabulary": vocabulary.words,
+        }
+        with replacing(folder / "run.json") as scratch:
+            scratch.write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+        return cls(folder)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        lock = FileLock(self.folder / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise RlcapError(f"another process is training the run {self.folder}") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def record_rewards(self, job: Job) -> None:
+        """Keep the source of each of the user's terms, and every later version of it."""
+        for name, spec in job.reward.items():
+            if (source := spec.source()) is None:
+                continue
+            path, version = self.folder / "reward_sources" / f"{name}.py", 1
+            while path.exists() and read_text(path) != source:
+                version += 1
+                path = path.with_name(f"{name}.{version}.py")
+            if not path.exists():
+                if version > 1:
+                    logger.warning(f"The source of the reward {name!r} has changed; see {path}.")
+                path.parent.mkdir(exist_ok=True)
+                path.write_text(source, encoding="utf-8")
+
+    def checkpoint_path(self, which: str) -> Path:
+        if which not in ("best", "last"):
+            raise RlcapError(f"a checkpoint is best or last, not {which!r}")
+        return self.folder / "checkpoints" / f"{which}.safetensors"
+
+    def load_weights(self, policy: Policy, which: str) -> Checkpoint:
+        path = self.checkpoint_path(which)
+        if not path.is_file():
+            raise RlcapError(
+                f"the run {self.folder} has no {which} checkpoint; if it was interrupted, "
+                f"continue it with `rlcap train resume={self.folder}`"
+            )
+        checkpoint = Checkpoint.load(path)
+        checkpoint.load_into(policy, path)
+        return checkpoint
+
+    def policy_class(self) -> type[Policy]:
+        # Importing whatever a stranger's run names would execute it.
+        module = self.policy_target.rpartition(".")[0]
+        ours = module.startswith("rlcap.policies.")
+        if ":" in self.policy_target or not (ours or module in sys.modules):
+            raise RlcapError(
+                f"the run {self.folder} uses the policy {self.policy_target}, which is not "
+                "part of rlcap; import its module in Python before opening the run"
+            )
+        return find_policy(self.policy_target)
+
+    def new_policy(self, **changes: Any) -> Policy:
+        """The run's kind of policy, with random weights."""
+        kind = self.policy_class()
+        settings = with_defaults(kind, self.policy_settings | changes, "policy")
+        return kind(self.vocabulary, self.feature_sizes, **settings)
+
+    def load_policy(self, which: str = "best") -> Policy:
+        policy = self.new_policy()
+        self.load_weights(policy, which)
+        return policy.eval()
+
+    def check_fits(self, data: Dataset) -> None:
+        """Refuse features that the policy could not read, or would misread."""
+        same_encoder = not self.encoder or not data.encoder or self.encoder == data.encoder
+        if not same_encoder or self.feature_sizes["pooled"] != data.features.sizes["pooled"]:
+            raise RlcapError(
+                f"the run {self.folder} was trained on {_features(self.encoder, self.feature_sizes)}"
+                f", but the data {data.source} has {_features(data.encoder, data.features.sizes)}"
+            )
+
+
+UNSAVED = "<not saved> "
+
+
+def _describe(value: Any) -> str:
+    return str(value) if isinstance(value, Path) else f"{UNSAVED}{type(value).__name__}"
+
+
+def _features(encoder: Mapping[str, Any] | None, sizes: Mapping[str, int]) -> str:
+    return f"{encoder['name'] if encoder else 'ready-made'} features of width {sizes['pooled']}"

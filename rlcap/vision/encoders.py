@@ -1,0 +1,56 @@
+"""Choosing an image encoder and running it over files."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from PIL import Image
+from tqdm import tqdm
+
+from rlcap.hardware import Hardware
+from rlcap.vision.images import open_image
+from rlcap.vision.pixels import PixelEncoder
+from rlcap.vision.pretrained import PretrainedEncoder
+
+
+class Encoder(Protocol):
+    description: dict[str, Any]
+    """The arguments with which `load_encoder` gives the same encoder again."""
+
+    def resize(self, image: Image.Image) -> np.ndarray: ...
+
+    def encode(self, pixels: Sequence[np.ndarray]) -> np.ndarray:
+        """One vector for each resized image."""
+
+
+def load_encoder(
+    hardware: Hardware, name: str, preprocessing: dict[str, Any] | None = None
+) -> Encoder:
+    """`name` is a model on the Hugging Face hub, a folder that holds one, or `pixels`."""
+    if name == PixelEncoder.NAME:
+        return PixelEncoder()
+    if Path(name).is_dir():
+        name = str(Path(name).resolve())
+    return PretrainedEncoder(name, hardware, preprocessing)
+
+
+def encode_files(
+    encoder: Encoder, files: Sequence[Path], device: torch.device
+) -> Iterator[np.ndarray]:
+    """One vector a file. Threads decode the next batch while the encoder works on this one."""
+    size = 8 if device.type == "cpu" else 128  # A small batch stays in a CPU's cache.
+
+    def load(file: Path) -> np.ndarray:
+        return encoder.resize(open_image(file))
+
+    bar = tqdm(desc="Encoding", total=len(files), unit="image", disable=None, delay=1)
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool, bar:
+        upcoming = pool.map(load, files[:size])
+        for start in range(size, len(files) + size, size):
+            pixels = list(upcoming)
+            upcoming = pool.map(load, files[start : start + size])
+            yield from encoder.encode(pixels)
+            bar.update(len(pixels))

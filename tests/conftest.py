@@ -1,0 +1,120 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+
+import rlcap
+from rlcap.cli import main
+from rlcap.data.dataset import Dataset, Features
+from rlcap.data.example import Example
+from rlcap.data.scenes import make_scenes
+
+SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+CPU = torch.device("cpu")
+
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the real data in ../shared")
+needs_java = pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+def dataset_of(train, val=(), test=(), columns=None):
+    """A data set in memory, from lists of references, with random features."""
+    groups = [("train", train), ("val", val), ("test", test)]
+    rows = [(split, list(captions)) for split, group in groups for captions in group]
+    examples = [
+        Example(f"{i}.jpg", i, captions, split, columns[i] if columns else {})
+        for i, (split, captions) in enumerate(rows)
+    ]
+    pooled = np.random.default_rng(0).normal(size=(len(rows), 6)).astype(np.float32)
+    return Dataset("memory", examples, Features(pooled), None, None)
+
+
+def pad(rows):
+    width = max(map(len, rows))
+    return torch.tensor([[*row, *[-1] * (width - len(row))] for row in rows])
+
+
+def write_lines(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records), encoding="utf-8")
+    return path
+
+
+@pytest.fixture(scope="session")
+def scenes():
+    return make_scenes(train=600, val=100, test=100, seed=1)
+
+
+@pytest.fixture(scope="session")
+def scene_files(scenes, tmp_path_factory):
+    """The scenes as a user would have them: a caption file beside a folder of pictures."""
+    folder = tmp_path_factory.mktemp("files")
+    (folder / "images").mkdir()
+    for index, example in enumerate(scenes.examples):
+        scenes.open_image(index).save(folder / "images" / example.image)
+    write_lines(
+        folder / "captions.jsonl",
+        [
+            {"image": e.image, "captions": e.captions, "split": e.split, **e.columns}
+            for e in scenes.examples
+        ],
+    )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data(scene_files):
+    out = scene_files / "data"
+    rlcap.prepare(
+        scene_files / "captions.jsonl", out, images=scene_files / "images", encoder="pixels"
+    )
+    return out
+
+
+@pytest.fixture(scope="session")
+def warm(data, tmp_path_factory):
+    """The outcome of a short cross-entropy run."""
+    return rlcap.train(
+        data,
+        out=tmp_path_factory.mktemp("runs") / "warm",
+        policy_settings={"width": 96, "image_dropout": 0.0},
+        trainer=rlcap.CrossEntropy(steps=400, learning_rate=1e-2),
+        validate_every=200,
+    )
+
+
+@pytest.fixture
+def cli(capfd, tmp_path, monkeypatch):
+    """Runs the command line in a scratch folder. Returns the exit code, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capfd.readouterr()
+        try:
+            code = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            code = stop.code
+        return code, *capfd.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def refused(cli):
+    """Runs a command that must fail with one message and no traceback. Returns the message."""
+
+    def run(*arguments):
+        code, out, err = cli(*arguments)
+        assert code != 0
+        assert out == ""
+        assert "Traceback" not in err
+        assert err.count("error:") == 1
+        return err
+
+    return run
