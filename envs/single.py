@@ -62,6 +62,8 @@ class CaptionEnv(gymnasium.Env):
         super().reset(seed=seed)
         self._batch.np_random = self.np_random
         names = {"example": "examples", "prefix": "prefix"}
+        if unknown := (options or {}).keys() - names.keys():
+            raise RlcapError(f"reset takes the options example and prefix, not {min(unknown)}")
         batched = {names[key]: np.array([value]) for key, value in (options or {}).items()}
         observation, _ = self._batch.reset(options=batched)
         self._writing = True

@@ -1,14 +1,12 @@
 """What is known of a word before its context is seen: its classes and its lemmas."""
 
-import gzip
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import pairwise
-from pathlib import Path
 from sys import intern
 
-LEXICON_FILE = Path(__file__).parent / "resources" / "lexicon.tsv.gz"
+from rlcap.graphs.word_lists import lemmas, usual_tag
 
 # The kinds of word. Only an OPEN word (noun, verb, adjective, adverb) needs the tagger.
 OPEN = "open"
@@ -97,10 +95,9 @@ def look_up(text: str) -> Word:
     """The entry for a lower-case word, guessed from its ending where the lexicon has none."""
     if kind := _function_kind(text):
         return Word(text, kind, kind, text, text)
-    if text in _entries():
-        tag, classes, noun_edit, verb_edit = _entries()[text].split(",")
-        noun = _NOUN_LEMMAS.get(text) or _apply_edit(text, noun_edit)
-        verb = _apply_edit(text, verb_edit) if "v" in classes else ""
+    if known := lemmas(text):
+        tag, classes = usual_tag(text), "".join(known)
+        noun, verb = _NOUN_LEMMAS.get(text) or known.get("n", text), known.get("v", "")
     else:
         tag, classes = "", "-" if "-" in text else "?"
         noun, verb = _guess_noun(text), _guess_verb(text)
@@ -124,12 +121,6 @@ def _inflection(text: str, noun: str, verb: str) -> str:
     return "s" if noun != text else ""
 
 
-def _apply_edit(text: str, edit: str) -> str:
-    """An edit is a count of letters to drop and then those to add: "3y" for "ponies"."""
-    added = edit.lstrip("0123456789")
-    return text[: len(text) - int(edit.removesuffix(added) or 0)] + added
-
-
 def _guess_noun(text: str) -> str:
     if len(text) < 4 or not text.endswith("s") or text.endswith(("ss", "us", "is")):
         return text
@@ -142,9 +133,3 @@ def _guess_verb(text: str) -> str:
     if len(text) < 6 or "-" in text or not text.endswith(("ing", "ed")):
         return ""
     return text.removesuffix("ing") if text.endswith("ing") else text.removesuffix("ed")
-
-
-@cache
-def _entries() -> dict[str, str]:
-    fields = gzip.decompress(LEXICON_FILE.read_bytes()).decode().split()
-    return dict(zip(fields[::2], fields[1::2], strict=True))

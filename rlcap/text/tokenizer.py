@@ -59,7 +59,7 @@ _SPLIT_WORDS = frozenset({"cannot", "gonna", "wanna", "gotta", "lemme", "gimme"}
 
 _BRACKET_NAMES = {name: bracket for bracket, name in _BRACKETS.items()}
 _UNWRITTEN_SPACE = regex.compile(
-    rf"(?<=[a-z]) (?={_CLITIC}(?: |$))|(?<=[a-mo-z]) (?=n't(?: |$))"
+    rf"(?<=(?:^| )[a-z]+) (?={_CLITIC}(?: |$))|(?<=(?:^| )[a-z]*[a-mo-z]) (?=n't(?: |$))"
     rf"|(?<={_UNSPACED}) (?={_UNSPACED})"
 )
 
