@@ -25,7 +25,7 @@ class Term:
         self.name, self.weight = name, spec.weight
         self._settings = dict(spec.settings)
         try:
-            self.function = spec.load()
+            self.function: Any = spec.load()
             if inspect.isclass(self.function):
                 wanted = _wanted(self.function, _CONSTRUCTOR_INPUTS, self._settings)
                 inputs = {key: getattr(setting, key) for key in wanted}
@@ -81,7 +81,9 @@ class Term:
         largest = torch.finfo(torch.float32).max
         numbers = []
         for row, value in enumerate(values):
-            number = value.tolist() if isinstance(value, Tensor | np.ndarray | np.generic) else value
+            number = (
+                value.tolist() if isinstance(value, Tensor | np.ndarray | np.generic) else value
+            )
             if not isinstance(number, int | float) or not abs(number) <= largest:
                 raise refuse(f"{number!r:.60}", row)
             numbers.append(number)

@@ -103,7 +103,9 @@ def _parser() -> argparse.ArgumentParser:
     decoding.add_argument("--beam", type=int, default=1, help="beam width (default: 1, greedy)")
     decoding.add_argument("--checkpoint", default="best", choices=("best", "last"))
     printing.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
-    scoring.add_argument("--metrics", help=f"any of {','.join(METRICS)} (default: all that can run)")
+    scoring.add_argument(
+        "--metrics", help=f"any of {','.join(METRICS)} (default: all that can run)"
+    )
     scoring.add_argument(
         "--per-image", type=Path, metavar="FILE", help="write each image's scores as JSON Lines"
     )

@@ -50,10 +50,9 @@ def reference_to(thing: Any) -> str | None:
     """The reference that `load_object` takes, for what stands at the top of a module."""
     if not inspect.isfunction(thing) and not inspect.isclass(thing):
         return None
-    module = sys.modules.get(thing.__module__)
-    if thing.__module__ == "__main__" or getattr(module, thing.__name__, None) is not thing:
-        return None
-    return f"{thing.__module__}.{thing.__name__}"
+    module, name = thing.__module__, thing.__name__
+    is_at_top = getattr(sys.modules.get(module), name, None) is thing
+    return f"{module}.{name}" if is_at_top and module != "__main__" else None
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -31,7 +31,9 @@ def test_the_registered_environment_passes_check_env():
 
 
 def test_make_takes_data_and_reward(data):
-    env = gymnasium.make("rlcap/Caption-v0", data=data, reward=lambda tokens: list(map(len, tokens)))
+    env = gymnasium.make(
+        "rlcap/Caption-v0", data=data, reward=lambda tokens: list(map(len, tokens))
+    )
     vocabulary = env.unwrapped.vocabulary
     actions = [*vocabulary.encode("a red circle"), vocabulary.end]
     assert play(env, actions) == (3, "a red circle")

@@ -54,7 +54,9 @@ def random_images(count, words, seed=0):
     rng = random.Random(seed)
 
     def sentence():
-        return " ".join(f"w{int(rng.paretovariate(0.7)) % words}" for _ in range(rng.randint(1, 14)))
+        return " ".join(
+            f"w{int(rng.paretovariate(0.7)) % words}" for _ in range(rng.randint(1, 14))
+        )
 
     return [(sentence(), [sentence() for _ in range(rng.randint(1, 6))]) for _ in range(count)]
 

@@ -16,7 +16,7 @@ from rlcap.text.vocabulary import WordVocabulary
 PTB = {
     "A man's T-shirt isn't red.": "a man 's t-shirt is n't red",
     "He cannot, won't... we're gonna!": "he can not wo n't we 're gon na",
-    "Mr. O'Neil on Main St. in the U.S. at 10:30am": "mr. o'neil on main st. in the u.s. at 10:30 am",
+    "Mr. O'Neil on Main St. in the U.S., 10:30am": "mr. o'neil on main st. in the u.s. 10:30 am",
     'A "black/white" sign (AT&T) -- b&w': "a black/white sign -lrb- at&t -rrb- b & w",
     "$5, 50% or 1,000.5 in the '50s; 1/2 a 1.5-inch pipe": (
         "$ 5 50 % or 1,000.5 in the '50s 1/2 a 1.5-inch pipe"

@@ -25,10 +25,9 @@ from rlcap.training.job import (
     target_of,
     with_defaults,
 )
-from rlcap.training.loop import Learner, Loop
+from rlcap.training.loop import Loop
 from rlcap.training.outcome import Outcome
 from rlcap.training.run import UNSAVED, Run
-from rlcap.training.validation import Validation
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +81,7 @@ def train(
     env = CaptionVectorEnv(1, dataset, terms, "train", vocabulary, max_length, hardware.device)
     job = Job(
         data=dataset.source,
-        init=parent and str(parent.folder.resolve()),
+        init=str(parent.folder.resolve()) if parent else None,
         policy={"_target_": target_of(kind), **settings},
         trainer=trainer,
         warm_start=warm_start if trainer.needs_warm_start and not parent else None,
@@ -95,9 +94,9 @@ def train(
         validate_every=validate_every,
         checkpoint_every=checkpoint_every,
     )
-    model, validation = _first_policy(job, kind, env), Validation(env, hardware)
-    run = Run.create(folder, job, dataset, vocabulary)
-    return _carry_out(run, job, model, env, validation, hardware)
+    model = _first_policy(job, kind, env)
+    dataset.split("val")  # Data that has none is refused while nothing is written yet.
+    return _carry_out(Run.create(folder, job, dataset, vocabulary), job, model, env, hardware)
 
 
 def resume(
@@ -113,7 +112,8 @@ def resume(
     Give `data` if the data set has moved, and `reward` if it was an object in Python.
     """
     opened = Run(run)
-    config = opened.config | {k: v for k, v in (("device", device), ("precision", precision)) if v}
+    config = dict(opened.config)
+    config.update(device=device or config["device"], precision=precision or config["precision"])
     if reward is not None:
         config["reward"] = parse_reward(reward)
         if config["reward"].keys() != opened.config["reward"].keys():
@@ -135,7 +135,7 @@ def resume(
         model = opened.new_policy().to(hardware.device)
     else:
         model = _first_policy(job, opened.policy_class(), env)
-    return _carry_out(opened, job, model, env, Validation(env, hardware), hardware)
+    return _carry_out(opened, job, model, env, hardware)
 
 
 def _first_policy(job: Job, kind: type[Policy], env: CaptionVectorEnv) -> Policy:
@@ -150,35 +150,35 @@ def _first_policy(job: Job, kind: type[Policy], env: CaptionVectorEnv) -> Policy
 
 
 def _carry_out(
-    run: Run,
-    job: Job,
-    policy: Policy,
-    env: CaptionVectorEnv,
-    validation: Validation,
-    hardware: Hardware,
+    run: Run, job: Job, policy: Policy, env: CaptionVectorEnv, hardware: Hardware
 ) -> Outcome:
-    def stage(run: Run, job: Job) -> Outcome:
-        with run.writing():
-            learner = Learner(policy, env, job.trainer, hardware, job.seed)
-            return Loop(run, job, learner, validation).train()
-
     logger.info(
         f"Training in {run.folder} on {hardware.device} in {hardware.precision}: "
         f"{len(env.data.split('train')):,} images, {len(run.vocabulary.words):,} words."
     )
     for term in env.reward.terms:
         logger.info(f"Reward {term.name}: {term.weight:g} x {term.signature}")
-    run.record_rewards(job)
     try:
-        if job.warm_start and not run.checkpoint_path("last").exists():
-            # The warm start is an ordinary run of its own, inside this one.
-            folder = run.folder / "warm_start"
-            warm_job = replace(job, trainer=job.warm_start, warm_start=None)
-            started = (folder / "run.json").exists()
-            warm = Run(folder) if started else Run.create(folder, warm_job, env.data, run.vocabulary)
-            stage(warm, warm_job)
-            warm.load_weights(policy, "best")
-        return stage(run, job)
+        with run.writing():
+            run.record_rewards(job)
+            if job.warm_start and not run.checkpoint_path("last").exists():
+                _warm_up(run, replace(job, trainer=job.warm_start), policy, env, hardware)
+            return Loop(run, job, policy, env, hardware).train()
     except KeyboardInterrupt:
         logger.warning(f"Interrupted. Continue with: rlcap train resume={run.folder}")
         raise
+
+
+def _warm_up(run: Run, job: Job, policy: Policy, env: CaptionVectorEnv, hardware: Hardware) -> None:
+    """Train `policy` in an ordinary run of its own, inside `run`, and keep its best weights."""
+    # CIDEr judges it. A user's reward, for brevity say, could prefer the untrained model.
+    reward = parse_reward("cider")
+    if job.reward != reward:
+        env = CaptionVectorEnv(
+            1, env.data, reward, "train", env.vocabulary, env.max_length, env.device
+        )
+    job, folder = replace(job, warm_start=None, reward=reward), run.folder / "warm_start"
+    warm = Run(folder) if folder.exists() else Run.create(folder, job, env.data, run.vocabulary)
+    with warm.writing():
+        Loop(warm, job, policy, env, hardware).train()
+    warm.load_weights(policy, "best")

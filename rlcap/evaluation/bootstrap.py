@@ -29,8 +29,12 @@ def resample(scores: Sequence[Score]) -> np.ndarray:
     images = statistics.shape[1]
     rng = np.random.default_rng(0)
     sums = []
-    for part in np.array_split(range(RESAMPLES), min(RESAMPLES * images // _DRAWS_AT_ONCE + 1, RESAMPLES)):
-        times_drawn = [np.bincount(rng.integers(images, size=images), minlength=images) for _ in part]
+    for part in np.array_split(
+        range(RESAMPLES), min(RESAMPLES * images // _DRAWS_AT_ONCE + 1, RESAMPLES)
+    ):
+        times_drawn = [
+            np.bincount(rng.integers(images, size=images), minlength=images) for _ in part
+        ]
         sums.append(statistics @ np.array(times_drawn, np.float64).T)
     starts = np.cumsum([len(score.statistics) for score in scores])[:-1]
     by_score = np.split(np.concatenate(sums, axis=1), starts)

@@ -87,4 +87,5 @@ def _compute(metric: str, truth: Any, results: Any) -> list[tuple[str, float, Se
         "cider": ("CIDEr", Cider),
         "meteor": ("METEOR", Meteor),
     }[metric]
-    return [(name, *scorer().compute_score(truth, results))]
+    value, per_image = scorer().compute_score(truth, results)
+    return [(name, value, per_image)]

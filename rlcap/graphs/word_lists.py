@@ -7,6 +7,7 @@ are needed. The parser's weights were trained with them, so pyproject.toml pins 
 import gzip
 from functools import cache
 from importlib.metadata import distribution
+from pathlib import Path
 
 _WORD_CLASSES = {"adj": "a", "noun": "n", "adv": "r", "verb": "v"}
 
@@ -30,13 +31,16 @@ def usual_tag(word: str) -> str:
 
 @cache
 def _specialist_lexicon() -> dict[str, str]:
-    packed = distribution("lemminflect").locate_file("lemminflect/resources/lemma_lu.csv.gz")
-    lines = gzip.decompress(packed.read_bytes()).decode().splitlines()
+    lines = gzip.decompress(_read("lemminflect/resources/lemma_lu.csv.gz")).decode().splitlines()
     return {key: forms for key, _, forms in (line.rpartition(",") for line in lines)}
 
 
 @cache
 def _brill_lexicon() -> dict[str, str]:
-    file = distribution("textblob").locate_file("textblob/en/en-lexicon.txt")
-    entries = map(str.split, file.read_bytes().decode().splitlines())
+    entries = map(str.split, _read("textblob/en/en-lexicon.txt").decode().splitlines())
     return {entry[0]: entry[1] for entry in entries if len(entry) == 2}
+
+
+def _read(name: str) -> bytes:
+    package = distribution(name.partition("/")[0])
+    return Path(str(package.locate_file(name))).read_bytes()

@@ -55,7 +55,9 @@ class WordVocabulary:
             min_count = 5
             while sum(n for n in counts.values() if n < min_count) > 0.05 * counts.total():
                 min_count -= 1
-        require_range("min_count", min_count, 1, below=max(counts.values(), default=0) + 1, whole=True)
+        require_range(
+            "min_count", min_count, 1, below=max(counts.values(), default=0) + 1, whole=True
+        )
         return cls(word for word, count in counts.most_common() if count >= min_count)
 
     def __len__(self) -> int:

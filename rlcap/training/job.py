@@ -51,7 +51,8 @@ class Job:
     def from_config(cls, config: Mapping[str, Any]) -> "Job":
         built = {
             "trainer": build_trainer(config["trainer"], "trainer"),
-            "warm_start": config["warm_start"] and build_trainer(config["warm_start"], "warm_start"),
+            "warm_start": config["warm_start"]
+            and build_trainer(config["warm_start"], "warm_start"),
             "reward": parse_reward(config["reward"]),
         }
         return cls(**{**config, **built})

@@ -4,11 +4,7 @@ import logging
 import time
 from contextlib import closing
 from dataclasses import asdict
-from functools import lru_cache
 
-import numpy as np
-import torch
-from torch import Tensor
 from tqdm import tqdm
 
 from rlcap.envs import CaptionVectorEnv
@@ -18,10 +14,10 @@ from rlcap.training.board import Board
 from rlcap.training.checkpoints import Checkpoint
 from rlcap.training.interrupts import deferred_interrupts
 from rlcap.training.job import Job
-from rlcap.training.optimizer import Optimizer
+from rlcap.training.learner import Learner
 from rlcap.training.outcome import Outcome, Progress
 from rlcap.training.run import Run
-from rlcap.training.trainer import Trainer, Update
+from rlcap.training.trainer import Update
 from rlcap.training.validation import Validation
 
 logger = logging.getLogger(__name__)
@@ -30,49 +26,17 @@ _PLOT_EVERY = 10
 _UPDATES_TO_VARY = 30
 
 
-class Learner:
-    """Takes updates. All randomness in one follows from the seed and the update's number."""
-
-    def __init__(
-        self, policy: Policy, env: CaptionVectorEnv, trainer: Trainer, hardware: Hardware, seed: int
-    ) -> None:
-        self.policy, self.env, self.trainer = policy, env, trainer
-        self._hardware, self._seed = hardware, seed
-        self._examples = env.data.split("train")
-        self.total_steps = trainer.total_steps(len(self._examples))
-        self.optimizer = Optimizer(policy, trainer, self.total_steps)
-
-    def step(self, number: int) -> Update:
-        noise_seed, dropout_seed = np.random.SeedSequence([self._seed, number]).generate_state(2)
-        torch.manual_seed(int(dropout_seed))
-        batch = self.env.data.batch(self._batch_examples(number), self._hardware.device)
-        update = Update(self.policy, self.env, batch, torch.Generator().manual_seed(int(noise_seed)))
-        with self._hardware.autocast():
-            loss = self.trainer.loss(update)
-        update.log("train/gradient_norm", self.optimizer.descend(loss, number))
-        update.log("train/loss", loss)
-        update.log("train/learning_rate", self.optimizer.rate(number))
-        return update
-
-    def _batch_examples(self, number: int) -> Tensor:
-        """The next stretch of an endless row of shuffled epochs."""
-        size, count = self.trainer.batch_size, len(self._examples)
-        places = (divmod(place, count) for place in range(number * size, (number + 1) * size))
-        return self._examples[[_shuffle(count, self._seed, epoch)[at] for epoch, at in places]]
-
-
-@lru_cache(maxsize=2)
-def _shuffle(count: int, seed: int, epoch: int) -> list[int]:
-    return np.random.default_rng([seed, epoch, 1]).permutation(count).tolist()
-
-
 class Loop:
     """Carries a run from its last checkpoint, or from the policy as given, to its end."""
 
-    def __init__(self, run: Run, job: Job, learner: Learner, validation: Validation) -> None:
-        self._run, self._learner, self._validation = run, learner, validation
+    def __init__(
+        self, run: Run, job: Job, policy: Policy, env: CaptionVectorEnv, hardware: Hardware
+    ) -> None:
+        self._run = run
+        self._learner = Learner(policy, env, job.trainer, hardware, job.seed)
+        self._validation = Validation(env, hardware)
         self._name = type(job.trainer).__name__
-        total = learner.total_steps
+        total = self._learner.total_steps
         self._validate_every = job.validate_every or min(max(-(-total // 6), 50), 2000)
         self._checkpoint_every = job.checkpoint_every or min(self._validate_every, 500)
         self._has_varied: dict[str, bool] = {}

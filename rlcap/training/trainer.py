@@ -49,7 +49,8 @@ class Update:
             self.varied[name] = (values != (values[:, :1] if samples > 1 else values[:1])).any()
         first = rollout.rewards[:, :1] if rollout.greedy_rewards is None else rollout.greedy_rewards
         self.log("reward/equal_groups", (rollout.rewards == first).all(1))
-        self.log("sample/length", rollout.mask.sum(2))
+        is_word = rollout.mask & (rollout.actions != self.env.vocabulary.end)
+        self.log("sample/length", is_word.sum(2))
         self.log("sample/entropy", -rollout.log_probs.detach().sum() / rollout.mask.sum())
         return rollout
 

@@ -1,0 +1,112 @@
+"""Photographs and transformers encoders. The models are tiny and random, so nothing downloads."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from conftest import write_lines
+from PIL import Image
+
+import rlcap
+from rlcap import RlcapError
+from rlcap.hardware import Hardware
+from rlcap.vision.encoders import encode_files, load_encoder
+from rlcap.vision.images import open_image
+
+HARDWARE = Hardware.choose("cpu", "fp32")
+SMALL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+PICTURE = {"image_size": 32, "patch_size": 16}
+MODELS = {
+    "resnet": lambda: transformers.ResNetForImageClassification(
+        transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1])
+    ),
+    # This checkpoint has no pooler, so the one that transformers adds is random.
+    "vit": lambda: transformers.ViTForImageClassification(
+        transformers.ViTConfig(**SMALL, **PICTURE)
+    ),
+    "siglip": lambda: transformers.SiglipModel(
+        transformers.SiglipConfig(text_config=SMALL, vision_config=SMALL | PICTURE)
+    ),
+    "bert": lambda: transformers.BertModel(transformers.BertConfig(**SMALL, vocab_size=10)),
+}
+
+
+def save_model(kind, folder):
+    model = MODELS[kind]().eval()
+    model.save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(
+        '{"image_processor_type": "ViTImageProcessor", "size": {"height": 32, "width": 32},'
+        '"do_normalize": true, "image_mean": [0.1, 0.2, 0.3], "image_std": [0.5, 0.6, 0.7]}'
+    )
+    return model
+
+
+def noise(path, size, seed=0):
+    pixels = np.random.default_rng(seed).integers(256, size=(*size, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(path)
+    return path
+
+
+@pytest.mark.parametrize("kind", ["resnet", "vit", "siglip"])
+@torch.no_grad()
+def test_features_equal_the_models_own_on_the_whole_frame(kind, tmp_path):
+    model = save_model(kind, tmp_path)
+    files = [noise(tmp_path / f"{n}.png", (20 + 9 * n, 70), n) for n in range(11)]
+    encoder = load_encoder(HARDWARE, str(tmp_path))
+    features = np.stack(list(encode_files(encoder, files, HARDWARE.device)))
+
+    squeezed = np.stack([Image.open(f).resize((32, 32), Image.Resampling.BICUBIC) for f in files])
+    pixels = torch.tensor((squeezed / 255 - [0.1, 0.2, 0.3]) / [0.5, 0.6, 0.7]).float()
+    output = getattr(model, "vision_model" if kind == "siglip" else kind)(
+        pixels.permute(0, 3, 1, 2)
+    )
+    if kind == "resnet":
+        expected = output.pooler_output.flatten(1)
+    else:
+        summary = output.pooler_output if kind == "siglip" else output.last_hidden_state[:, 0]
+        expected = torch.cat([summary, output.last_hidden_state.mean(1)], 1)
+    np.testing.assert_allclose(features, expected, atol=1e-4)
+
+
+def test_a_text_model_is_no_encoder(tmp_path):
+    save_model("bert", tmp_path)
+    with pytest.raises(RlcapError, match="not a vision model"):
+        load_encoder(HARDWARE, str(tmp_path))
+
+
+def test_a_run_alone_captions_photographs_as_it_did_their_features(tmp_path):
+    save_model("vit", tmp_path / "encoder")
+    (tmp_path / "photos").mkdir()
+    files = [noise(tmp_path / "photos" / f"{n}.png", (3, 2), n) for n in range(12)]
+    records = [{"image": f.name, "captions": [f"number {n}"]} for n, f in enumerate(files)]
+    data = rlcap.prepare(
+        write_lines(tmp_path / "captions.jsonl", records),
+        tmp_path / "data",
+        images=tmp_path / "photos",
+        encoder=str(tmp_path / "encoder"),
+    )
+    trainer = rlcap.CrossEntropy(steps=150, learning_rate=0.02)
+    run = rlcap.train(
+        data, out=tmp_path / "run", trainer=trainer, policy_settings={"width": 32}
+    ).run
+    report = rlcap.evaluate(run, split="train", metrics="bleu", checkpoint="last")
+    assert len(set(report.captions)) > 3
+
+    (tmp_path / "data").rename(tmp_path / "gone")
+    (tmp_path / "encoder" / "preprocessor_config.json").unlink()  # The run has its own copy.
+    photos = [tmp_path / "photos" / name for name in report.image_ids]
+    assert [r["caption"] for r in rlcap.caption(run, *photos, checkpoint="last")] == report.captions
+
+
+def test_photographs_open_as_a_viewer_shows_them(tmp_path):
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    Image.new("L", (4, 2), 100).save(tmp_path / "turned.jpg", exif=turned)
+    Image.new("RGBA", (1, 1), (0, 0, 0, 0)).save(tmp_path / "clear.png")
+    Image.fromarray(np.full((1, 1), 100 * 257, np.uint16)).save(tmp_path / "deep.png")
+    assert open_image(tmp_path / "turned.jpg").size == (2, 4)
+    assert open_image(tmp_path / "clear.png").getpixel((0, 0)) == (255, 255, 255)
+    assert open_image(tmp_path / "deep.png").getpixel((0, 0)) == (100, 100, 100)
+    (tmp_path / "cut.jpg").write_bytes((tmp_path / "turned.jpg").read_bytes()[:200])
+    with pytest.raises(RlcapError, match=r"cannot read the image .*cut\.jpg"):
+        open_image(tmp_path / "cut.jpg")
