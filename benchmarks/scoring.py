@@ -50,9 +50,10 @@ def compare(label: str, results: Path, references: Path, rounds: int) -> None:
     }
     seconds = race(rivals, rounds, warm_up=False)
     gap = max(abs(scores["rlcap"][name] - value) for name, value in scores["pycocoevalcap"].items())
+    fast, slow = seconds["rlcap"], seconds["pycocoevalcap"]
     print(
-        f"{label:22} rlcap {seconds['rlcap']:5.2f} s  pycocoevalcap {seconds['pycocoevalcap']:5.2f} s"
-        f"  {seconds['pycocoevalcap'] / seconds['rlcap']:.1f}x  largest difference {gap:.6f}",
+        f"{label:16} rlcap {fast:5.2f} s  pycocoevalcap {slow:5.2f} s  {slow / fast:.1f}x  "
+        f"largest difference {gap:.7f}",
         flush=True,
     )
 

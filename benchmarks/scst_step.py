@@ -84,7 +84,7 @@ def main() -> None:
     policy = NIC(vocabulary, data.features.sizes, tie_embeddings=False)
     policy.calibrate(data)
     hardware = Hardware.choose("cpu")
-    warm_start = CrossEntropy(steps=options.warm_steps, batch_size=IMAGES)
+    warm_start = CrossEntropy(steps=options.warm_steps, batch_size=IMAGES, samples=SAMPLES)
     ours, theirs = (
         Learner(policy, env, warm_start, hardware, 0),
         PeerLearner(peer, "xe", 2e-3, hardware),

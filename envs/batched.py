@@ -149,6 +149,5 @@ class CaptionVectorEnv(VectorEnv):
 
 def natural_length(data: Dataset, vocabulary: Vocabulary) -> int:
     """The number of actions in which 99% of the training captions can be written and ended."""
-    captions = data.training_captions
-    sample = captions[:: len(captions) // 50_000 + 1]
-    return math.ceil(np.quantile([len(vocabulary.encode(c)) for c in sample], 0.99)) + 1
+    lengths = [len(vocabulary.encode(caption)) for caption in data.sample_captions()]
+    return math.ceil(np.quantile(lengths, 0.99)) + 1

@@ -15,9 +15,15 @@ from rlcap.text.vocabulary import Vocabulary
 
 State = tuple[Tensor, Tensor]
 
+_FORGET_BIAS = 3.0  # An open forget gate carries the image to the later words.
+
 
 class NIC(Policy):
-    """An LSTM that reads the image once, as if it were the first word, and then the caption."""
+    """An LSTM that reads the image once, as if it were the first word, and then the caption.
+
+    Unlike the paper's, its cell also starts from the image, and the image and the output are
+    layer-normalised. With these it learns in a few epochs.
+    """
 
     head: WordHead
 
@@ -27,7 +33,7 @@ class NIC(Policy):
         feature_sizes: Mapping[str, int],
         width: int = 512,
         dropout: float = 0.2,
-        image_dropout: float = 0.3,
+        image_dropout: float = 0.4,
         tie_embeddings: bool = True,
     ) -> None:
         super().__init__(vocabulary, feature_sizes)
@@ -35,33 +41,33 @@ class NIC(Policy):
         require_range("policy.dropout", dropout, 0, below=1)
         require_range("policy.image_dropout", image_dropout, 0, below=1)
         self.standardize = Standardize(feature_sizes["pooled"])
-        self.image = nn.Sequential(
-            nn.Dropout(image_dropout),
-            nn.Linear(feature_sizes["pooled"], width),
-            nn.LayerNorm(width),
-        )
+        project = nn.Linear(feature_sizes["pooled"], width)
+        self.image = nn.Sequential(nn.Dropout(image_dropout), project, nn.LayerNorm(width))
         self.head = WordHead(width, vocabulary)
         self.embeddings = None if tie_embeddings else nn.Parameter(self.head.weight.T.contiguous())
-        self.from_input = WordLinear(width, 4 * width)
-        self.from_hidden = Linear(width, 4 * width, bias=False)
-        self.dropout = nn.Dropout(dropout)
-        with torch.no_grad():  # An open forget gate carries the image to the later words.
-            self.from_input.bias[width : 2 * width] += 1
+        self.from_input = WordLinear(width, 4 * width, bias=False)
+        self.from_hidden = Linear(width, 4 * width)
+        self.output = nn.Sequential(nn.LayerNorm(width), nn.Dropout(dropout))
+        self.word_scale = width**0.5  # Embeddings have length 1, and the image has this length.
+        with torch.no_grad():
+            project.weight.normal_(std=width**-0.5)
+            self.from_hidden.bias[width : 2 * width] += _FORGET_BIAS
 
     def calibrate(self, data: Dataset) -> None:
         self.standardize.calibrate(data)
+        self.head.calibrate(data.sample_captions(), self.vocabulary)
 
     def encode(self, batch: Batch) -> Tensor:
-        return self.from_input(self.image(self.standardize(batch.pooled)))
+        return self.image(self.standardize(batch.pooled))
 
     def start(self, context: Tensor) -> State:
-        return lstm_update(context, context.new_zeros(()))
+        return lstm_update(self.from_input(context) + self.from_hidden.bias, context)
 
     def step(
         self, context: Tensor, state: State, tokens: Tensor, owners: Tensor
     ) -> tuple[Tensor, State]:
         hidden, cell = state
         embeddings = self.head.weight.T if self.embeddings is None else self.embeddings
-        gates = self.from_input.words(tokens, embeddings) + self.from_hidden(hidden)
-        hidden, cell = lstm_update(gates, cell)
-        return self.dropout(hidden), (hidden, cell)
+        words = self.from_input.words(tokens, embeddings)
+        hidden, cell = lstm_update(self.from_hidden(hidden).add(words, alpha=self.word_scale), cell)
+        return self.output(hidden), (hidden, cell)

@@ -37,7 +37,7 @@ class DocumentFrequencies:
             places, beginnings = places[longer] + 1, (common.cumsum() - 1)[grams[longer]]
 
     def weigh(self, words: Array) -> Array:
-        """From [words, captions] to the weight of the n-gram at each place, [4, words, captions]."""
+        """The weight of the n-gram at each place of `words`: [4, words, captions]."""
         xp = self._corpus.xp
         weights = xp.zeros((ORDERS, *words.shape), dtype=xp.float32, device=words.device)
         beginnings = xp.zeros(words.shape, dtype=xp.int64, device=words.device)

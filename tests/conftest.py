@@ -83,8 +83,8 @@ def warm(data, tmp_path_factory):
     return rlcap.train(
         data,
         out=tmp_path_factory.mktemp("runs") / "warm",
-        policy_settings={"width": 96, "image_dropout": 0.0},
-        trainer=rlcap.CrossEntropy(steps=400, learning_rate=1e-2),
+        policy_settings={"width": 64},
+        trainer=rlcap.CrossEntropy(steps=300, learning_rate=1e-2),
         validate_every=200,
     )
 

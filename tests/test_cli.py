@@ -122,7 +122,7 @@ def test_the_reward_in_the_docs_puts_its_word_in_most_captions(cli, warm):
         captions = rlcap.evaluate(run, metrics="bleu").captions
         return sum("picture" in caption for caption in captions) / len(captions)
 
-    (run,) = Path("runs").iterdir()
+    run = Path("RUN2")
     assert share(warm.run) < 0.2 < 0.8 < share(run)
     assert (run / "reward_sources" / "mentions.py").read_text() == source
 

@@ -135,7 +135,8 @@ def test_the_bootstrap_agrees_with_students_t(shift):
 
 
 def test_signs_of_a_gamed_reward():
-    captions = ["A dog with a", "a dog with a.", "a big big cat", "in a hat and in a hat"]
+    captions = ["A dog with a", "a dog, with a", "a big big cat", "in a hat and in a hat"]
+    assert diagnose(["A dog on a.", ""])["bad_endings"] == 1
     assert diagnose(captions, normal_forms(["A big, big cat!"])) == {
         "bad_endings": 2 / 4,
         "repetition": 2 / 4,

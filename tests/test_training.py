@@ -179,7 +179,7 @@ def test_a_checkpoint_that_is_missing_or_does_not_fit_is_an_error(warm, tmp_path
         assert not (tmp_path / "new").exists()
 
     start("does not exist", tmp_path / "nowhere")
-    start("does not fit", warm.run, policy_settings={"width": 64})
+    start("does not fit", warm.run, policy_settings={"width": 65})
     start("features of width 6", warm.run, data=dataset_of([["a"], ["b"]], [["a"]]))
     copy = shutil.copytree(warm.run, tmp_path / "copy")
     best = copy / "checkpoints" / "best.safetensors"

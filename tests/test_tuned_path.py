@@ -20,7 +20,7 @@ from rlcap.modeling.unroll import Unroll
 from rlcap.policies.nic import NIC
 from rlcap.training.scst import SCST
 from rlcap.training.trainer import Update
-from rlcap.training.xe import CrossEntropy
+from rlcap.training.xe import CrossEntropy, reference_actions
 
 REFERENCES = [["a dog runs", "a dog"], ["a cat sits down", "the cat"], ["the dog sits"]]
 
@@ -38,15 +38,15 @@ def make(tie=True, dtype=torch.float64, dropout=0.0, seed=0):
 def plain_log_probs(policy, batch, owners, actions, temperature=1.0):
     """One caption and one word at a time, through PyTorch's own LSTM cell."""
     embeddings = policy.head.weight.T if policy.embeddings is None else policy.embeddings
-    weights = policy.from_input.weight, policy.from_hidden.weight, policy.from_input.bias
+    weights = policy.from_input.weight, policy.from_hidden.weight, None, policy.from_hidden.bias
     result = torch.zeros(actions.shape, dtype=embeddings.dtype)
     for row, owner in enumerate(owners.tolist()):
         image = policy.image(policy.standardize(batch.pooled[owner : owner + 1]))
-        state = torch.lstm_cell(image, (torch.zeros_like(image),) * 2, *weights)
+        state = torch.lstm_cell(image, (torch.zeros_like(image), image), *weights)
         token = policy.vocabulary.start
         for time, action in enumerate(a for a in actions[row].tolist() if a >= 0):
-            state = torch.lstm_cell(embeddings[token][None], state, *weights)
-            logits = state[0][0] @ policy.head.weight + policy.head.bias
+            state = torch.lstm_cell(embeddings[token][None] * policy.word_scale, state, *weights)
+            logits = policy.output(state[0][0]) @ policy.head.weight + policy.head.bias
             logits = logits.index_fill(0, torch.tensor(policy.vocabulary.banned), -torch.inf)
             result[row, time] = (logits / temperature).log_softmax(0)[action]
             token = action
@@ -115,11 +115,19 @@ def test_scoring_any_captions_equals_a_plain_loop(rows):
 
 def test_cross_entropy_is_the_mean_over_words_and_ends():
     policy, env, batch = make()
-    loss = CrossEntropy().loss(Update(policy, env, batch, torch.Generator()))
+    loss = CrossEntropy(samples=2).loss(Update(policy, env, batch, torch.Generator()))
     owners = torch.tensor([0, 0, 1, 1, 2])
     actions = pad([[*env.vocabulary.encode(c), 0] for group in REFERENCES for c in group])
     expected = -plain_log_probs(policy, batch, owners, actions).sum() / (actions >= 0).sum()
     torch.testing.assert_close(gradients(loss, policy), gradients(expected, policy))
+
+
+def test_cross_entropy_takes_references_in_turn_and_cuts_off_long_ones():
+    policy, _, batch = make()
+    env = CaptionVectorEnv(data=dataset_of(REFERENCES), max_length=3)
+    turns = [reference_actions(Update(policy, env, batch, None, epoch), 1)[1] for epoch in (0, 1)]
+    a, dog, runs = env.vocabulary.encode("a dog runs")
+    assert [turn[0].tolist() for turn in turns] == [[a, dog, runs], [a, dog, env.vocabulary.end]]
 
 
 def test_bfloat16_stays_close_with_float32_log_probs_and_gradients():

@@ -95,6 +95,10 @@ class Dataset:
     def training_captions(self) -> list[str]:
         return [c for index in self.split("train").tolist() for c in self.examples[index].captions]
 
+    def sample_captions(self, most: int = 50_000) -> list[str]:
+        """Evenly spaced training captions, enough for statistics."""
+        return self.training_captions[:: len(self.training_captions) // most + 1]
+
     @cached_property
     def fingerprint(self) -> str:
         """Changes when any record does, or any of a sample of the features."""

@@ -102,7 +102,7 @@ def _draw(scene: list[Shape]) -> Image.Image:
 
 
 def _describe(scene: list[Shape], rng: random.Random) -> list[str]:
-    """Like people, the five captions differ in wording and in what they leave out."""
+    """Five captions that differ in wording and detail. Most start with the leftmost shape."""
 
     def phrase(shape: Shape) -> str:
         size = [rng.choice(_SIZE_WORDS[shape.size])] if rng.random() < 0.5 else []
@@ -111,12 +111,12 @@ def _describe(scene: list[Shape], rng: random.Random) -> list[str]:
 
     pairs = [
         (a, b, _RELATIONS[step])
-        for a, b in itertools.permutations(scene, 2)
+        for a, b in itertools.permutations(sorted(scene, key=lambda shape: shape.cell), 2)
         if (step := (b.cell[0] - a.cell[0], b.cell[1] - a.cell[1])) in _RELATIONS
     ]
     captions = []
     for sentence in rng.sample(_SENTENCES, 5):
-        a, b, wordings = rng.choice(pairs)
+        a, b, wordings = pairs[0] if rng.random() < 0.7 else rng.choice(pairs)
         captions.append(
             sentence.format(subject=phrase(a), relation=rng.choice(wordings), object=phrase(b))
         )

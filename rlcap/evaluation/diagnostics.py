@@ -19,7 +19,10 @@ def diagnose(captions: Sequence[str], training: frozenset[str] | None = None) ->
     words = [tokenize(caption) for caption in captions]
     texts = [" ".join(caption) for caption in words]
     totals = {
-        "bad_endings": sum(not caption or caption[-1] in BAD_ENDINGS for caption in words),
+        # The tokenizer takes a final "a." for an initial, and keeps its full stop.
+        "bad_endings": sum(
+            not caption or caption[-1].rstrip(".") in BAD_ENDINGS for caption in words
+        ),
         "repetition": sum(map(_repeats, words)),
         "length": sum(map(len, words)),
         "distinct": len(set(texts)),

@@ -54,6 +54,13 @@ class WordHead(Head):
         ban[list(vocabulary.banned)] = -torch.inf
         self.register_buffer("ban", ban, persistent=False)
 
+    @torch.no_grad()
+    def calibrate(self, captions: Sequence[str], vocabulary: Vocabulary) -> None:
+        """Start from the words' frequencies, which the bias would take long to learn."""
+        actions = [a for caption in captions for a in (*vocabulary.encode(caption), vocabulary.end)]
+        counts = torch.tensor(actions).bincount(minlength=len(vocabulary)) + 1
+        self.bias.copy_((counts / counts.sum()).log())
+
     def forward(self, outputs: Tensor) -> Tensor:
         if torch.is_grad_enabled():
             return torch.addmm(self.bias + self.ban, outputs, self.weight)

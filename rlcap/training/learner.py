@@ -29,9 +29,9 @@ class Learner:
         noise_seed, dropout_seed = np.random.SeedSequence([self._seed, number]).generate_state(2)
         torch.manual_seed(int(dropout_seed))
         batch = self.env.data.batch(self._batch_examples(number), self._hardware.device)
-        update = Update(
-            self.policy, self.env, batch, torch.Generator().manual_seed(int(noise_seed))
-        )
+        generator = torch.Generator().manual_seed(int(noise_seed))
+        epoch = number * len(batch) // len(self._examples)
+        update = Update(self.policy, self.env, batch, generator, epoch)
         with self._hardware.autocast():
             loss = self.trainer.loss(update)
         update.log("train/gradient_norm", self.optimizer.descend(loss, number))

@@ -21,11 +21,14 @@ class Optimizer:
             {"params": [p for p in self._parameters if p.ndim > 1]},
             {"params": [p for p in self._parameters if p.ndim <= 1], "weight_decay": 0.0},
         ]
-        self._adam = torch.optim.AdamW(groups, weight_decay=trainer.weight_decay, fused=True)
+        self._adam = torch.optim.AdamW(
+            groups, betas=(0.9, 0.98), weight_decay=trainer.weight_decay, fused=True
+        )
 
     def rate(self, step: int) -> float:
         ramp = min(_RAMP_STEPS, self._total_steps // 10) + 1
-        return self._trainer.learning_rate * min((step + 1) / ramp, 1 - step / self._total_steps)
+        remaining = 1 - step / self._total_steps
+        return self._trainer.learning_rate * min((step + 1) / ramp, 1, 2 * remaining)
 
     def descend(self, loss: Tensor, step: int) -> Tensor:
         """Take update number `step`, counted from 0. Return the gradient's norm."""

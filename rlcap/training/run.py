@@ -24,6 +24,7 @@ from rlcap.training.job import Job, find_policy, with_defaults
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+UNSAVED = "<not saved> "
 
 
 class Run:
@@ -140,13 +141,11 @@ class Run:
         """Refuse features that the policy could not read, or would misread."""
         same_encoder = not self.encoder or not data.encoder or self.encoder == data.encoder
         if not same_encoder or self.feature_sizes["pooled"] != data.features.sizes["pooled"]:
+            ours = _features(self.encoder, self.feature_sizes)
+            theirs = _features(data.encoder, data.features.sizes)
             raise RlcapError(
-                f"the run {self.folder} was trained on {_features(self.encoder, self.feature_sizes)}"
-                f", but the data {data.source} has {_features(data.encoder, data.features.sizes)}"
+                f"the run {self.folder} was trained on {ours}, but {data.source} has {theirs}"
             )
-
-
-UNSAVED = "<not saved> "
 
 
 def _describe(value: Any) -> str:

@@ -13,10 +13,13 @@ class SCST(Trainer):
     """REINFORCE, with a baseline from the policy's other captions of the same image."""
 
     epochs: float = 4
-    learning_rate: float = 2e-4
+    batch_size: int = 32
+    samples: int = 5
+    learning_rate: float = 2.5e-4
     baseline: str = "leave_one_out"
     """`leave_one_out`: the mean reward of the other samples. `greedy`: the greedy caption's."""
-    temperature: float = 1.0
+    temperature: float = 0.5
+    """Below 1, samples resemble the greedy captions that are used in the end."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

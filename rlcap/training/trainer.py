@@ -23,6 +23,7 @@ class Update:
     env: CaptionVectorEnv
     batch: Batch
     generator: torch.Generator
+    epoch: int = 0
     curves: dict[str, Tensor | float] = field(default_factory=dict)
     varied: dict[str, Tensor] = field(default_factory=dict)
     """For each term of the reward, whether it told any two captions apart."""
@@ -65,18 +66,21 @@ class Trainer(ABC):
     """Passes over the training split, unless `steps` is given."""
     steps: int | None = None
     """The number of updates."""
-    batch_size: int = 16
+    min_steps: int = 300
+    """Small data gets this many updates, though that is more than `epochs`."""
+    batch_size: int
     """Images an update."""
-    samples: int = 5
+    samples: int
     """Captions an image."""
     learning_rate: float
-    """AdamW's peak rate. It rises over the first updates and then falls linearly to 0."""
+    """AdamW's peak rate. It rises briefly, holds, and falls to 0 over the second half."""
     weight_decay: float = 0.0
     max_gradient_norm: float = 1.0
 
     def __post_init__(self) -> None:
         if self.steps is not None:
             require_range("steps", self.steps, 0, whole=True)
+        require_range("min_steps", self.min_steps, 0, whole=True)
         for name in ("batch_size", "samples"):
             require_range(name, getattr(self, name), 1, whole=True)
         for name in ("epochs", "learning_rate", "weight_decay"):
@@ -84,10 +88,9 @@ class Trainer(ABC):
         require_range("max_gradient_norm", self.max_gradient_norm, 1e-6)
 
     def total_steps(self, examples: int) -> int:
-        """Small data is counted as 1,000 images, since a few dozen updates teach nothing."""
         if self.steps is not None:
             return self.steps
-        return math.ceil(self.epochs * max(examples, 1000) / self.batch_size)
+        return max(math.ceil(self.epochs * examples / self.batch_size), self.min_steps)
 
     @abstractmethod
     def loss(self, update: Update) -> Tensor:

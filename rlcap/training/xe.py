@@ -11,12 +11,17 @@ from rlcap.training.trainer import Trainer, Update
 
 @dataclass(frozen=True, kw_only=True)
 class CrossEntropy(Trainer):
-    """Teacher forcing on up to `samples` references an image."""
+    """Teacher forcing on up to `samples` references an image, taken in turn.
+
+    Many images with one reference each teach more than a few with all of theirs.
+    """
 
     needs_warm_start: ClassVar[bool] = False
 
-    epochs: float = 4
-    learning_rate: float = 3e-3
+    epochs: float = 12
+    batch_size: int = 80
+    samples: int = 1
+    learning_rate: float = 2e-3
     weight_decay: float = 0.1
 
     def loss(self, update: Update) -> Tensor:
@@ -37,8 +42,9 @@ def reference_actions(update: Update, most: int) -> tuple[Tensor, Tensor]:
     env, owners, rows = update.env, [], []
     for owner, index in enumerate(update.batch.indices.tolist()):
         captions = env.data.examples[index].captions
-        for chosen in torch.randperm(len(captions), generator=update.generator)[:most].tolist():
-            actions = [*env.vocabulary.encode(captions[chosen]), env.vocabulary.end]
+        first = index + update.epoch * most
+        for turn in range(first, first + min(most, len(captions))):
+            actions = [*env.vocabulary.encode(captions[turn % len(captions)]), env.vocabulary.end]
             owners.append(owner)
             rows.append((actions + [-1] * env.max_length)[: env.max_length])
     return torch.tensor(owners, device=env.device), torch.tensor(rows, device=env.device)

@@ -7,14 +7,16 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from torch import Tensor
 
 _SIZE = 64
-_CELLS = 2
 _DIRECTIONS = 12
+_PALETTE = torch.cartesian_prod(*[torch.linspace(0, 1, 3)] * 3)
+_AMOUNTS = torch.linspace(0.2, 0.7, 8)[:, None]
 
 
 class PixelEncoder:
-    """Describes each quarter of a picture: how much ink, its colour, and its edges' directions.
+    """Describes the halves and quarters of a picture by their ink's colour, amount and edges.
 
     That tells flat shapes on white apart, and needs no download. It is no use on photographs.
     """
@@ -35,6 +37,15 @@ class PixelEncoder:
         edges = ink.new_zeros(len(ink), _DIRECTIONS, _SIZE, _SIZE)
         edges.scatter_(1, direction % _DIRECTIONS, torch.hypot(down, right))
 
-        colour, amount, edges = (F.avg_pool2d(x, _SIZE // _CELLS) for x in (darkness, ink, edges))
-        parts = amount, F.normalize(colour, dim=1), F.normalize(edges, dim=1)
-        return torch.cat(parts, 1).flatten(1).numpy()
+        colour, amount, edges = (F.avg_pool2d(x, _SIZE // 2) for x in (darkness, ink, edges))
+        shades = _soft_bins(colour / amount.clamp(min=1e-6), _PALETTE, 0.25)
+        sizes = _soft_bins(amount.sqrt(), _AMOUNTS, 0.05)
+        quarters = torch.cat([shades, sizes, F.normalize(edges, dim=1)], 1) * (amount > 0.01)
+        views = quarters, quarters.sum(2), quarters.sum(3)
+        return torch.cat([view.flatten(1) for view in views], 1).numpy()
+
+
+def _soft_bins(values: Tensor, centres: Tensor, width: float) -> Tensor:
+    """From [images, channels, ...] to how near each place is to each centre."""
+    distances = (values[:, None] - centres[None, :, :, None, None]).square().sum(2)
+    return (distances / (-2 * width**2)).exp()
