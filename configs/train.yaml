@@ -18,7 +18,7 @@ precision: auto         # fp32 or bf16; auto takes bf16 where the hardware has i
 max_length: null        # actions a caption; by default enough for 99% of training captions
 min_count: null         # uses that earn a word its place; by default 5, or fewer on small data
 validate_every: null    # updates; by default a sixth of the run
-checkpoint_every: null  # updates; by default at each validation, or every 500 if that is sooner
+checkpoint_every: null  # updates; by default validate_every, and at most 500
 
 hydra:
   # rlcap writes the run folder itself, and Hydra nothing.

@@ -79,7 +79,7 @@ class CaptionVectorEnv(VectorEnv):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
-        examples, prefix = (options or {}).get("examples"), (options or {}).get("prefix")
+        examples, prefix = read_options(options, "examples", "prefix")
         if examples is None:
             examples = self.np_random.choice(self._pool, self.num_envs)
         self._examples = torch.as_tensor(examples, dtype=torch.long, device="cpu")
@@ -107,6 +107,10 @@ class CaptionVectorEnv(VectorEnv):
             return observation, rewards, never, never, info
 
         actions = torch.as_tensor(actions, dtype=torch.long, device=self.device)
+        if actions.shape != self._writing.shape:
+            raise RlcapError(f"step takes {self.num_envs} actions, not {list(actions.shape)}")
+        if (self._writing & ((actions < 0) | (actions >= len(self.vocabulary)))).any():
+            raise RlcapError(f"an action must be from 0 to {len(self.vocabulary) - 1}")
         if self._position < self._prefix_length:
             given = self._actions[:, self._position]
             actions = torch.where(given >= 0, given, actions)
@@ -145,6 +149,12 @@ class CaptionVectorEnv(VectorEnv):
         self.num_envs = num_envs
         self.action_space = batch_space(self.single_action_space, num_envs)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
+
+
+def read_options(options: dict[str, Any] | None, *names: str) -> list[Any]:
+    if unknown := (options or {}).keys() - set(names):
+        raise RlcapError(f"reset takes the options {' and '.join(names)}, not {min(unknown)}")
+    return [(options or {}).get(name) for name in names]
 
 
 def natural_length(data: Dataset, vocabulary: Vocabulary) -> int:

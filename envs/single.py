@@ -8,8 +8,7 @@ from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
 from rlcap.data.store import DataLike
-from rlcap.envs.batched import CaptionVectorEnv, Observation
-from rlcap.errors import RlcapError
+from rlcap.envs.batched import CaptionVectorEnv, Observation, read_options
 from rlcap.rewards.specs import RewardLike
 from rlcap.text.vocabulary import Vocabulary
 
@@ -61,19 +60,17 @@ class CaptionEnv(gymnasium.Env):
     ) -> tuple[dict[str, np.int64], dict[str, Any]]:
         super().reset(seed=seed)
         self._batch.np_random = self.np_random
-        names = {"example": "examples", "prefix": "prefix"}
-        if unknown := (options or {}).keys() - names.keys():
-            raise RlcapError(f"reset takes the options example and prefix, not {min(unknown)}")
-        batched = {names[key]: np.array([value]) for key, value in (options or {}).items()}
-        observation, _ = self._batch.reset(options=batched)
+        example, prefix = (
+            None if value is None else np.array([value])
+            for value in read_options(options, "example", "prefix")
+        )
+        observation, _ = self._batch.reset(options={"examples": example, "prefix": prefix})
         self._writing = True
         return _first(observation), {}
 
     def step(self, action: Any) -> tuple[dict[str, np.int64], float, bool, bool, dict[str, Any]]:
         if not self._writing:
             raise ResetNeeded("no caption is being written; call reset")
-        if not 0 <= int(action) < len(self.vocabulary):
-            raise RlcapError(f"an action must be from 0 to {len(self.vocabulary) - 1}")
         observation, rewards, terminated, _, info = self._batch.step([int(action)])
         self._writing = not terminated.item()
         if self._writing:

@@ -1,5 +1,6 @@
 """A batch of finished captions, in each form that a reward may ask for."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,13 +11,24 @@ from PIL import Image
 from torch import Tensor
 
 from rlcap.data.dataset import Dataset
+from rlcap.data.example import Example
 from rlcap.errors import RlcapError
 from rlcap.rewards.corpus import END, NO_WORD, UNKNOWN, Candidates, Corpus
 from rlcap.rewards.ngrams import ORDERS
 from rlcap.text.tokenizer import tokenize
 from rlcap.text.vocabulary import Vocabulary, WordVocabulary
 
-INPUTS = ("captions", "tokens", "references", "images", "examples", "ended", "device", "candidates")
+INPUTS = (
+    "captions",
+    "tokens",
+    "references",
+    "images",
+    "image_ids",
+    "examples",
+    "ended",
+    "device",
+    "candidates",
+)
 
 
 class Setting:
@@ -53,7 +65,10 @@ class Setting:
 
 @dataclass(frozen=True)
 class Episodes:
-    """Each name in `INPUTS` has one entry a caption, and is computed when first asked for."""
+    """Each name in `INPUTS` is computed only if asked for, and has one entry a caption.
+
+    Rewards get copies, so one that changes its input harms neither the data nor other terms.
+    """
 
     setting: Setting
     indices: Tensor
@@ -67,7 +82,7 @@ class Episodes:
     def provide(self, name: str) -> Any:
         if name in INPUTS:
             return getattr(self, name)
-        return [self.setting.data.examples[index].columns.get(name) for index in self.examples]
+        return [deepcopy(record.columns.get(name)) for record in self._records]
 
     def only(self, row: int) -> "Episodes":
         return Episodes(self.setting, self.indices[row : row + 1], self.actions[row : row + 1])
@@ -80,7 +95,10 @@ class Episodes:
     def examples(self) -> list[int]:
         return self.indices.tolist()
 
-    # Lists are handed out as copies, so that a reward that changes one harms nothing.
+    @property
+    def image_ids(self) -> list[int | str]:
+        return [record.image_id for record in self._records]
+
     @property
     def captions(self) -> list[str]:
         return list(self._captions)
@@ -91,13 +109,13 @@ class Episodes:
 
     @property
     def references(self) -> list[list[str]]:
-        return [list(self.setting.data.examples[index].captions) for index in self.examples]
+        return [list(record.captions) for record in self._records]
 
     @property
     def ended(self) -> list[bool]:
         return (self.actions == self.setting.vocabulary.end).any(1).tolist()
 
-    @cached_property
+    @property
     def images(self) -> list[Image.Image]:
         open_image = self.setting.data.open_image
         if open_image is None:
@@ -116,6 +134,10 @@ class Episodes:
         words = self.setting.word_ids[corpus.array(actions.T.contiguous())]
         words[0] = corpus.xp.where(words[0] == END, NO_WORD, words[0])  # Silence earns nothing.
         return Candidates(corpus, words, examples, np.full(len(examples), len(words)))
+
+    @property
+    def _records(self) -> list[Example]:
+        return [self.setting.data.examples[index] for index in self.examples]
 
     @cached_property
     def _captions(self) -> list[str]:

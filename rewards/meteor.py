@@ -1,7 +1,6 @@
 """METEOR 1.5 (Denkowski and Lavie 2014), by the Java program that pycocoevalcap ships."""
 
 import contextlib
-import shutil
 import subprocess
 import tempfile
 import threading
@@ -28,7 +27,11 @@ _LENGTH, _REFERENCE_LENGTH, _CHUNKS, _MATCHES, _REFERENCE_MATCHES = 0, 1, 20, 21
 
 
 def has_java() -> bool:
-    return shutil.which("java") is not None
+    """Whether Java runs. macOS has a `java` command even where it does not."""
+    try:
+        return subprocess.run(["java", "-version"], capture_output=True, timeout=30).returncode == 0
+    except (OSError, subprocess.TimeoutExpired):
+        return False
 
 
 class Meteor(Metric):

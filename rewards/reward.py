@@ -42,12 +42,16 @@ class Reward:
         return Rewards(sum(weighted[1:], weighted[0]), values)
 
     def _try_out(self) -> None:
-        """Score references, a caption that was cut off and an empty one, as training may."""
+        """Score what training may bring: references, a caption that was cut off, an empty
+        one, and an example that lacks a column that a term asks for."""
         data, vocabulary = self._setting.data, self._setting.vocabulary
-        examples = data.split("train")[:4]
-        spelled = [vocabulary.encode(data.examples[i].captions[0]) for i in examples.tolist()]
+        examples = data.split("train")[:4].tolist()
+        used = [(index, e) for index, e in enumerate(data.examples) if e.split != "test"]
+        for column in {name for term in self.terms for name in term.inputs} & self._setting.columns:
+            examples += [index for index, e in used if e.columns.get(column) is None][:1]
+        spelled = [vocabulary.encode(data.examples[index].captions[0]) for index in examples]
         written = [[a for a in actions if a not in vocabulary.banned] for actions in spelled]
         rows = [[*actions, vocabulary.end] for actions in written]
         rows += [rows[0][:1], [vocabulary.end]]
         actions = pad_sequence([torch.tensor(row) for row in rows], True, padding_value=-1)
-        self(torch.cat([examples, examples[[0, 0]]]), actions.to(self._setting.device))
+        self(torch.tensor(examples + examples[:1] * 2), actions.to(self._setting.device))

@@ -1,6 +1,7 @@
 """One named, weighted function of a reward: calling it by parameter name, and checking it."""
 
 import inspect
+import logging
 import traceback
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -12,8 +13,9 @@ from torch import Tensor
 
 from rlcap.errors import RlcapError
 from rlcap.rewards.episodes import INPUTS, Episodes, Setting
-from rlcap.rewards.metric import Metric
 from rlcap.rewards.specs import TermSpec
+
+logger = logging.getLogger(__name__)
 
 _CONSTRUCTOR_INPUTS = ("data", "device", "corpus")
 
@@ -33,9 +35,11 @@ class Term:
             called = self.function
             if isinstance(called, torch.nn.Module):
                 called = called.to(setting.device).eval().forward
-            self._inputs = _wanted(called, [*INPUTS, *sorted(setting.columns)], self._settings)
+            self.inputs = _wanted(called, [*INPUTS, *sorted(setting.columns)], self._settings)
         except (Exception, SystemExit) as error:
             raise RlcapError(f"the reward {name!r} cannot be used: {_explain(error)}") from error
+        for shadowed in setting.columns & set(INPUTS) & set(self.inputs):
+            logger.warning(f"The reward {name!r} gets rlcap's {shadowed!r}, not the data's column.")
         self.signature: str = getattr(self.function, "signature", spec.reference or "from Python")
 
     def __call__(self, episodes: Episodes) -> Tensor:
@@ -47,12 +51,13 @@ class Term:
             raise RlcapError(
                 f"the reward {self.name!r} failed on {where}: {_explain(error)}"
             ) from error
-        if isinstance(self.function, Metric):  # These need no check, which would stall a GPU.
+        # Our own metrics need no check, which would stall a GPU.
+        if type(self.function).__module__.startswith("rlcap.rewards."):
             return torch.as_tensor(result).to(episodes.device, torch.float32)
         return self._check(result, episodes).to(episodes.device)
 
     def _call(self, episodes: Episodes) -> Any:
-        inputs = {name: episodes.provide(name) for name in self._inputs}
+        inputs = {name: episodes.provide(name) for name in self.inputs}
         return self.function(**inputs, **self._settings)
 
     def _culprit(self, episodes: Episodes, kind: type[BaseException]) -> str:
@@ -62,7 +67,8 @@ class Term:
                 self._call(episodes.only(row))
             except (Exception, SystemExit) as error:
                 if type(error) is kind:
-                    return f"the caption {caption!r}" if caption else "an empty caption ('')"
+                    what = f"the caption {caption!r}" if caption else "an empty caption"
+                    return f"{what} for the image {episodes.image_ids[row]}"
         return f"a batch that starts with {episodes.captions[0]!r}"
 
     def _check(self, result: Any, episodes: Episodes) -> Tensor:

@@ -24,7 +24,7 @@ class Hardware:
         try:
             chosen = torch.device(device)
             torch.zeros(1, device=chosen).item()
-        except (RuntimeError, AssertionError, ImportError) as error:
+        except (RuntimeError, AssertionError, ImportError, TypeError) as error:
             cause = str(error).splitlines()[0]
             raise RlcapError(f"cannot use device {device!r}: {cause}") from error
         if precision == "auto":

@@ -61,6 +61,8 @@ def test_multirun_and_config_dir(cli, refused, warm):
         ("warm_start.batch_size=0", "warm_start.batch_size"),
         ("trainer.samples=1", "samples=1"),
         ("policy.width=-1", "policy.width"),
+        ("policy.tie_embeddings=no", "true or false"),
+        ("resume=", "is empty"),
         ("device=abacus", "abacus"),
         ("precision=fp8", "fp8"),
         ("validate_every=0", "validate_every"),

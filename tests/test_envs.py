@@ -73,6 +73,11 @@ def test_misuse_is_refused():
     env.reset()
     with pytest.raises(RlcapError):
         env.step(99)
+    batched = CaptionVectorEnv(2, DATA)
+    batched.reset()
+    for actions in ([3], [3, -2]):
+        with pytest.raises(RlcapError):
+            batched.step(actions)
     assert env.action_masks().tolist()[:4] == [True, False, False, True]
 
 

@@ -158,8 +158,8 @@ def test_meteor_equals_pycocoevalcaps_and_survives_odd_text():
 
 @pytest.fixture
 def fake_java(tmp_path, monkeypatch):
-    def install(program):
-        (tmp_path / "java").write_text(f"#!{sys.executable}\nimport sys, time\n{program}\n")
+    def install(program, start="import sys, time\nif '-version' in sys.argv: sys.exit()"):
+        (tmp_path / "java").write_text(f"#!{sys.executable}\n{start}\n{program}\n")
         (tmp_path / "java").chmod(0o755)
 
     monkeypatch.setenv("PATH", str(tmp_path))
@@ -181,6 +181,9 @@ def test_meteor_cannot_hang(fake_java, program, timeout, message):
         meteor.Meteor(corpus, timeout)(corpus.candidates(captions, [0] * len(captions)))
 
 
-def test_meteor_without_java_says_what_to_install(fake_java):
+@pytest.mark.parametrize("has_stub", [False, True])
+def test_meteor_without_java_says_what_to_install(fake_java, has_stub):
+    if has_stub:
+        fake_java("", start="raise SystemExit('Unable to locate a Java Runtime')")
     with pytest.raises(RlcapError, match="install a Java runtime"):
         meteor.Meteor(Corpus([["a dog"]]))

@@ -95,6 +95,7 @@ GOOD = '{"image": "a", "captions": ["x"]}\n'
         (GOOD + '{"image": "b", "captions": ["x"], "split": "tset"}', "not 'tset'"),
         (GOOD + '{"image": "a", "captions": ["x"], "split": "test"}', "earlier with other split"),
         (GOOD + "[1]", "line 2: expected an object"),
+        ("a.jpg#0\ta dog\t0.9", "line 1: expected a Flickr token line"),
         ("a.jpg#0\ta dog\na.jpg a cat", "line 2: expected a Flickr token line"),
         (
             '{"images": [{"id": 1}], "annotations": [{"image_id": 2, "caption": "x"}]}',
@@ -125,14 +126,18 @@ def test_missing_splits_are_drawn_from_the_seed(files):
 
 def test_split_lists_beside_the_captions_are_used(files, cli):
     (files / "My.trainImages.txt").write_text("0.jpg\r\n1.jpg\r\n2.jpg\r\n")
-    (files / "dev.txt").write_text("3\n")
-    (files / "my_test.txt").write_text("images/4.jpg\nother.jpg\n")
+    (files / "dev.txt").write_text("3 1\n")
+    (files / "my_test.txt").write_text("images/4.JPG\nother.jpg\n")
     code, _, err = cli("prepare", "captions.jsonl", "--features", "features", "--out", "data")
     assert code == 0
     assert "Left out 15 images" in err
+    assert "have no captions: other.jpg" in err
     assert [e.split for e in rlcap.open_data("data").examples] == ["train"] * 3 + ["val", "test"]
     (files / "dev.txt").write_text("3\n2\n")
     with pytest.raises(RlcapError, match=r"dev\.txt, line 2: 2 is also listed for train"):
+        prepare(files, "again")
+    (files / "dev.txt").write_text("photo-3.jpg\n")
+    with pytest.raises(RlcapError, match=r"dev\.txt beside .* names none of its images"):
         prepare(files, "again")
 
 

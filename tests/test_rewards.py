@@ -9,6 +9,7 @@ from conftest import CPU, dataset_of, pad
 from pycocoevalcap.cider.cider import Cider as OfficialCider
 
 from rlcap import RlcapError
+from rlcap.rewards.cider import CiderD
 from rlcap.rewards.reward import Reward
 from rlcap.text.vocabulary import WordVocabulary
 
@@ -90,7 +91,7 @@ def test_built_in_rewards_agree_for_words_and_other_tokens(reward):
 def test_a_function_gets_what_it_names():
     seen = {}
 
-    def spy(captions, tokens, references, mood, ended, examples, device):
+    def spy(captions, tokens, references, mood, ended, examples, image_ids, device):
         seen.update(locals())
         references[0].clear()  # That must not reach the data.
         return [0] * len(captions)
@@ -100,7 +101,7 @@ def test_a_function_gets_what_it_names():
     assert seen["tokens"] == [["a", "dog"], ["the", "bird"]]
     assert seen["references"][1] == TRAIN[2]
     assert (seen["mood"], seen["ended"]) == (["glad", None], [True, False])
-    assert (seen["examples"], seen["device"]) == ([0, 2], CPU)
+    assert (seen["examples"], seen["image_ids"], seen["device"]) == ([0, 2], [0, 2], CPU)
     assert DATA.examples[0].captions == TRAIN[0]
 
 
@@ -175,7 +176,7 @@ def test_a_reward_is_found_by_file_or_import_path(tmp_path, monkeypatch):
         ),
         (
             lambda captions: [1 / ("bird" not in c) for c in captions],
-            r"'a bird flies': ZeroDivisionError.*test_rewards.py, line",
+            r"'a bird flies' for the image 2: ZeroDivisionError.*test_rewards.py, line",
         ),
         (lambda tokens: [1 / len(words) for words in tokens], "an empty caption"),
         (lambda caption: [], "asks for 'caption'.*captions.*mood"),
@@ -190,6 +191,22 @@ def test_a_reward_is_found_by_file_or_import_path(tmp_path, monkeypatch):
 def test_a_broken_reward_is_refused_when_built(function, message):
     with pytest.raises(RlcapError, match=f"'mine'.*{message}"):
         Reward({"mine": function}, DATA, WORDS, CPU)
+
+
+def test_a_column_that_some_examples_lack_fails_before_training():
+    data = dataset_of(TRAIN * 2, val=[["a"]], columns=[{"tags": ["x"]} for _ in range(6)] + [{}])
+    with pytest.raises(RlcapError, match=r"for the image 6: AttributeError"):
+        Reward(lambda tags: [len(own.pop()) for own in tags], data, WORDS, CPU)
+    assert data.examples[0].columns == {"tags": ["x"]}
+
+
+def test_a_subclass_of_a_metric_is_checked_like_any_reward():
+    class Broken(CiderD):
+        def __call__(self, candidates):
+            return super().__call__(candidates) * math.nan
+
+    with pytest.raises(RlcapError, match="returned nan"):
+        Reward(Broken, DATA, WORDS, CPU)
 
 
 def test_an_unknown_preset_lists_the_others():

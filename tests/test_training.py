@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -197,6 +198,28 @@ def test_a_loss_that_is_not_finite_never_reaches_the_weights(warm, tmp_path):
     with pytest.raises(RlcapError, match="not finite"):
         rlcap.train(init=warm.run, trainer=Exploding(steps=3), out=tmp_path / "run")
     torch.testing.assert_close(weights(tmp_path / "run"), weights(warm.run, "best"))
+
+
+def test_settings_come_back_from_the_config_as_they_were_given(data, tmp_path):
+    reward = {"pay": {"fn": lambda tokens, table: [0] * len(tokens), "table": {5: 1e-5}}}
+    settings = {"policy_settings": {"width": np.int64(8)}, "warm_start": None, "reward": reward}
+    run = Run(rlcap.train(data, out=tmp_path / "run", trainer=SCST(steps=1), **settings).run)
+    assert run.load_policy().head.weight.shape[0] == 8
+    assert run.config["reward"]["pay"]["table"] == {5: 1e-5}
+
+
+def test_data_that_moved_is_followed_and_data_that_changed_is_refused(warm, data, tmp_path):
+    run, moved = (
+        shutil.copytree(warm.run, tmp_path / "run"),
+        shutil.copytree(data, tmp_path / "data"),
+    )
+    rlcap.resume(run, data=moved)
+    records = moved / "examples.jsonl"
+    records.write_text(records.read_text().replace('"test"', '"train"'))
+    with pytest.raises(RlcapError, match="has changed"):
+        rlcap.evaluate(run)
+    with pytest.raises(RlcapError, match="has changed"):
+        rlcap.train(init=run, out=tmp_path / "next")
 
 
 def test_resume_refuses_other_data_and_a_second_writer(warm, scenes):

@@ -45,7 +45,8 @@ def prepare(
     if features is not None and encoder is not None:
         raise RlcapError("--encoder computes features from --images; leave it out with --features")
     hardware = Hardware.choose(device, precision)
-    with new_data_folder(Path(out)) as folder:
+    out = Path(out).expanduser()
+    with new_data_folder(out) as folder:
         examples = assign_splits(read_captions(Path(captions)), Path(captions), seed)
         photographs = [] if images is None else locate_images(examples, Path(images))
         if features is None:

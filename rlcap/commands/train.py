@@ -40,7 +40,7 @@ def train(
     policy: str | type[Policy] | None = None,
     policy_settings: Mapping[str, Any] | None = None,
     trainer: TrainerLike = "scst",
-    warm_start: TrainerLike = "xe",
+    warm_start: TrainerLike | None = "xe",
     reward: RewardLike = "cider",
     seed: int = 0,
     device: str = "auto",
@@ -59,13 +59,13 @@ def train(
     folder = Path(out or f"runs/{datetime.now():%Y-%m-%d_%H-%M-%S}").expanduser()
     require_vacant(folder)
     require_range("seed", seed, 0, below=2**63, whole=True)
-    trainer, warm_start = build_trainer(trainer, "trainer"), build_trainer(warm_start, "warm_start")
+    trainer = build_trainer(trainer, "trainer")
+    warm_start = None if warm_start is None else build_trainer(warm_start, "warm_start")
     hardware, terms = Hardware.choose(device, precision), parse_reward(reward)
     parent = None if init is None else Run(init)
-    dataset = open_data(parent.data if parent and data is None else data)
+    dataset = parent.open_data(data) if parent else open_data(data)
 
     if parent:
-        parent.check_fits(dataset)
         if min_count not in (None, parent.config["min_count"]):
             raise RlcapError(f"init= keeps the vocabulary of {init}, so min_count cannot change")
         kind = find_policy(policy) if policy else parent.policy_class()
@@ -126,6 +126,8 @@ def resume(
             f"the data {dataset.source} is not what {run} was trained on; "
             f"to train on it, start a new run with init={run}"
         )
+    if dataset.source != opened.data:
+        opened.note_moved_data(dataset.source)
     job = Job.from_config(config | {"data": dataset.source})
     hardware = Hardware.choose(job.device, job.precision)
     env = CaptionVectorEnv(

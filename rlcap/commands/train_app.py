@@ -1,6 +1,7 @@
 """The Hydra app around `train`. Its config goes no further down than this file."""
 
 import argparse
+import logging
 import os
 import re
 import sys
@@ -20,7 +21,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rlcap.errors import RlcapError
 from rlcap.folders import require_vacant
-from rlcap.loading import anchor, read_preset
+from rlcap.loading import read_preset
+
+logger = logging.getLogger(__name__)
 
 _PATH_OVERRIDE = re.compile(r"(\+{0,2}(?:data|out|init|resume|reward\.[\w-]+\.fn))=(.*)", re.S)
 _MAY_CHANGE_ON_RESUME = ("data", "device", "precision")
@@ -54,19 +57,21 @@ def _run_job(config: DictConfig) -> None:
     if unknown := settings.keys() - known.keys() - {"policy", "trainer", "warm_start", "reward"}:
         raise RlcapError(f"{min(unknown)} is not a setting (see `rlcap train --help`)")
     for key in ("data", "out", "init", "resume"):
+        if settings[key] == "":
+            raise RlcapError(f"{key}= is empty; give a path, or leave it out")
         settings[key] = None if settings[key] is None else str(settings[key])
 
     if run := settings.pop("resume"):
-        if fixed := {key for key in given if not key.startswith("hydra")} - {
-            "resume",
-            *_MAY_CHANGE_ON_RESUME,
-        }:
+        fixed = {key for key in given if not key.startswith("hydra")}
+        if fixed := fixed - {"resume", *_MAY_CHANGE_ON_RESUME}:
             raise RlcapError(
                 f"resume= continues a run as it was, so {min(fixed)} cannot change; "
                 f"to go on with other settings, use init={run}"
             )
         print(resume(run, **{key: settings[key] for key in _MAY_CHANGE_ON_RESUME if key in given}))
         return
+    if settings["init"] and any(key.startswith("warm_start") for key in given):
+        logger.warning("init= takes the place of the warm start, so warm_start has no effect.")
     if state.mode == RunMode.MULTIRUN and not settings["out"]:
         settings["out"] = state.runtime.output_dir
     print(train(**settings | _chosen_policy(settings["policy"], given, bool(settings["init"]))))
@@ -79,8 +84,7 @@ def _chosen_policy(policy: dict[str, Any], given: set[str], has_init: bool) -> d
         named = {key.removeprefix("policy.") for key in given if key.startswith("policy.")}
         named |= {"_target_"} if "policy" in given else set()
         policy = {k: v for k, v in policy.items() if k in named or v != default.get(k)}
-    target = policy.pop("_target_", None)
-    return {"policy": target and anchor(target), "policy_settings": policy}
+    return {"policy": policy.pop("_target_", None), "policy_settings": policy}
 
 
 def _protect_path(argument: str, sweeping: bool) -> str:
@@ -90,7 +94,10 @@ def _protect_path(argument: str, sweeping: bool) -> str:
         return argument
     key, value = match.groups()
     if sweeping and key == "out" and "${" not in value:
-        require_vacant(Path(value))
+        value = str(Path(value).expanduser())
+        # A sweep that was refused before its first run leaves only Hydra's own note.
+        if any(path.is_file() and path.name != "multirun.yaml" for path in Path(value).rglob("*")):
+            require_vacant(Path(value))
         key = "hydra.sweep.dir"  # Each job then gets a numbered folder inside.
     paths = value.split(",") if sweeping and key != "hydra.sweep.dir" else [value]
     return f"{key}={','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}"

@@ -18,7 +18,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _NATIVE_KEYS = ("image", "image_id", "captions", "split")
-_FLICKR_LINE = re.compile(r"\s*(?P<image>[^\t]+?)#\d+\s+(?P<caption>.*)")
+_FLICKR_LINE = re.compile(r"\s*(?P<image>[^\t]+?)#\d+\s+(?P<caption>[^\t]*)\s*")
 _KINDS = {str: "text", int: "a whole number", list: "a list"}
 
 
@@ -66,10 +66,11 @@ def _read_coco(document: dict[str, Any], path: Path) -> Iterator[Placed]:
     # Files made only for scoring list no images, or no file names.
     images: dict[str, tuple[int | str, str]] = {}
     listed = require(document, "images", str(path), list) if "images" in document else []
+    has_names = any(isinstance(image, dict) and "file_name" in image for image in listed)
     for index, image in enumerate(listed):
         place = f"{path}, images[{index}]"
         image_id = require(image, "id", place, int, str)
-        name = require(image, "file_name", place, str) if "file_name" in image else str(image_id)
+        name = require(image, "file_name", place, str) if has_names else str(image_id)
         if images.setdefault(str(image_id), (image_id, name))[1] != name:
             raise RlcapError(f"{place}: the id {image_id!r} already belongs to another image")
     for index, annotation in enumerate(require(document, "annotations", str(path), list)):

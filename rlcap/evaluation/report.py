@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcap.evaluation.bootstrap import Difference, Interval, interval, paired_test, resample
+from rlcap.folders import PathLike
 from rlcap.rewards.metric import Score
 from rlcap.text.tables import format_table
 
@@ -64,14 +65,14 @@ class Report:
         present = {key: value for key, value in details.items() if value}
         return json.dumps(_without_nan(self.scores | present), indent=2)
 
-    def write_results(self, path: Path) -> None:
+    def write_results(self, path: PathLike) -> None:
         """The captions, as COCO results."""
         pairs = zip(self.image_ids, self.captions, strict=True)
-        with path.open("x", encoding="utf-8") as file:
+        with Path(path).open("x", encoding="utf-8") as file:
             json.dump([{"image_id": key, "caption": text} for key, text in pairs], file, indent=1)
 
-    def write_per_image(self, path: Path) -> None:
-        with path.open("x", encoding="utf-8") as file:
+    def write_per_image(self, path: PathLike) -> None:
+        with Path(path).open("x", encoding="utf-8") as file:
             for row, image_id in enumerate(self.image_ids):
                 scores = {name: values[row] for name, values in self.per_image.items()}
                 file.write(json.dumps({"image_id": image_id} | _without_nan(scores)) + "\n")

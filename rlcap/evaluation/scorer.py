@@ -18,9 +18,10 @@ References = Sequence[Sequence[str]]
 def choose_metrics(metrics: str | Sequence[str] | None) -> list[str]:
     """Check the names asked for. By default, take every metric that can run here."""
     if metrics is None:
-        if not has_java():
-            logger.info(f"METEOR is left out, since it needs Java: {JAVA_ADVICE}.")
-        return [name for name in METRICS if name != "meteor" or has_java()]
+        if has_java():
+            return list(METRICS)
+        logger.info(f"METEOR is left out, since it needs Java: {JAVA_ADVICE}.")
+        return [name for name in METRICS if name != "meteor"]
     asked = metrics.split(",") if isinstance(metrics, str) else metrics
     names = [name.strip().lower() for name in asked]
     for name in names or [""]:

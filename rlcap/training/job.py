@@ -62,8 +62,13 @@ def build_trainer(trainer: TrainerLike, key: str) -> Trainer:
     """From a preset's name, or from `_target_` and settings. `key` is its name in errors."""
     if isinstance(trainer, Trainer):
         return trainer
-    settings = dict(read_preset("trainer", trainer) if isinstance(trainer, str) else trainer)
-    kind = find_class(settings.pop("_target_", None), Trainer)  # type: ignore[type-abstract]
+    config = read_preset("trainer", trainer) if isinstance(trainer, str) else trainer
+    if not isinstance(config, Mapping) or "_target_" not in config:
+        raise RlcapError(
+            f"{key} is a name such as 'scst' or an object such as SCST(), not {trainer}"
+        )
+    settings = dict(config)
+    kind = find_class(settings.pop("_target_"), Trainer)  # type: ignore[type-abstract]
     settings = with_defaults(kind, settings, key)
     try:
         return kind(**settings)
@@ -79,6 +84,8 @@ def find_policy(policy: str | type[Policy]) -> type[Policy]:
 
 
 def find_class(target: Any, base: type[T]) -> type[T]:
+    if ".py:" in str(target):  # A run could not name such a class again.
+        raise RlcapError(f"name a {base.__name__} by its import path (module.Class), not {target}")
     try:
         found = load_object(target) if isinstance(target, str) else target
     except (ImportError, AttributeError, ValueError) as error:
@@ -96,6 +103,8 @@ def with_defaults(kind: type, settings: Mapping[str, Any], key: str) -> dict[str
     for name in settings:
         if name not in known:
             raise RlcapError(f"{key}.{name} is not a setting (there are: {', '.join(known)})")
+        if isinstance(defaults.get(name), bool) and settings[name] not in (True, False):
+            raise RlcapError(f"{key}.{name} must be true or false, not {settings[name]!r}")
     return defaults | dict(settings)
 
 

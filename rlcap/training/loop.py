@@ -119,5 +119,6 @@ class Loop:
             if not self._has_varied[name] and (is_last or updates == _UPDATES_TO_VARY):
                 logger.warning(
                     f"The reward {name!r} never varied between captions of an image in "
-                    f"{updates} updates, so it teaches nothing."
+                    f"{updates} updates, so it teaches nothing. If it pays for something rare, "
+                    "a higher trainer.temperature explores more."
                 )

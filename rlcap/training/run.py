@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 from filelock import FileLock, Timeout
 
 from rlcap.data.dataset import Dataset
+from rlcap.data.store import DataLike, open_data
 from rlcap.errors import RlcapError
 from rlcap.folders import PathLike, replacing, require_vacant
 from rlcap.modeling.policy import Policy
@@ -54,12 +56,12 @@ class Run:
     @classmethod
     def create(cls, folder: Path, job: Job, data: Dataset, vocabulary: WordVocabulary) -> "Run":
         require_vacant(folder)
+        config = _plain(job.to_config())
+        if UNSAVED in str(config["policy"]):
+            raise RlcapError(f"a policy's settings must be plain values, not {config['policy']}")
         # Making this folder claims the run: of two processes, one fails here.
         (folder / "checkpoints").mkdir(parents=True)
-        # A setting that YAML cannot hold, such as a Python object, is recorded by its type.
-        config = json.loads(json.dumps(job.to_config(), default=_describe))
-        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-        (folder / "config.yaml").write_text(text, encoding="utf-8")
+        _write_config(folder, config)
         manifest = {
             "format_version": FORMAT_VERSION,
             "tokenizer": TOKENIZER,
@@ -137,8 +139,22 @@ class Run:
         self.load_weights(policy, which)
         return policy.eval()
 
-    def check_fits(self, data: Dataset) -> None:
-        """Refuse features that the policy could not read, or would misread."""
+    def open_data(self, data: DataLike = None) -> Dataset:
+        """The run's own data, unchanged, or else `data`, whose features must suit the policy."""
+        dataset = open_data(self.data if data is None else data)
+        if data is None and dataset.fingerprint != self.data_fingerprint:
+            raise RlcapError(
+                f"the data {dataset.source} has changed since {self.folder} was trained on it; "
+                "to use it all the same, name it as the data"
+            )
+        self._check_fits(dataset)
+        return dataset
+
+    def note_moved_data(self, source: str) -> None:
+        self.data = self.config["data"] = source
+        _write_config(self.folder, self.config)
+
+    def _check_fits(self, data: Dataset) -> None:
         same_encoder = not self.encoder or not data.encoder or self.encoder == data.encoder
         if not same_encoder or self.feature_sizes["pooled"] != data.features.sizes["pooled"]:
             ours = _features(self.encoder, self.feature_sizes)
@@ -148,8 +164,23 @@ class Run:
             )
 
 
-def _describe(value: Any) -> str:
-    return str(value) if isinstance(value, Path) else f"{UNSAVED}{type(value).__name__}"
+def _write_config(folder: Path, config: Mapping[str, Any]) -> None:
+    with replacing(folder / "config.yaml") as scratch:
+        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+        scratch.write_text(text, encoding="utf-8")
+
+
+def _plain(value: Any) -> Any:
+    """`value` in YAML's own types. Any other object is recorded by the name of its type."""
+    if isinstance(value, Mapping):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    return f"{UNSAVED}{type(value).__name__}"
 
 
 def _features(encoder: Mapping[str, Any] | None, sizes: Mapping[str, int]) -> str:
