@@ -3,7 +3,7 @@
     python benchmarks/scst_step.py [--data DATA] [--peer path/to/ImageCaptioning.pytorch]
 
 Each side first trains its own model by cross-entropy, so that captions have natural lengths.
-Both have width 512, the same vocabulary and length limit, and untied embeddings.
+Both have width 512, untied embeddings, and the same vocabulary, length limit and temperature.
 """
 
 import argparse
@@ -46,7 +46,9 @@ def compare(
     policy: NIC, env: CaptionVectorEnv, peer: Peer, baseline: str, precision: str, rounds: int
 ) -> None:
     hardware = Hardware.choose("cpu", precision)
-    trainer = SCST(batch_size=IMAGES, samples=SAMPLES, baseline=baseline, learning_rate=RATE)
+    trainer = SCST(
+        batch_size=IMAGES, samples=SAMPLES, baseline=baseline, learning_rate=RATE, temperature=1
+    )
     learner = Learner(policy, env, trainer, hardware, seed=1)
     lengths: list[float] = []
     peer.lengths.clear()

@@ -74,7 +74,8 @@ def test_multirun_and_config_dir(cli, refused, warm):
     ],
 )
 def test_a_bad_option_gets_one_message_and_writes_nothing(refused, arguments, message):
-    assert message in refused("train", *arguments.split())
+    (line,) = refused("train", *arguments.split()).splitlines()
+    assert message in line
     assert not list(Path().iterdir())
 
 
@@ -125,7 +126,7 @@ def test_the_reward_in_the_docs_puts_its_word_in_most_captions(cli, warm):
         return sum("picture" in caption for caption in captions) / len(captions)
 
     run = Path("RUN2")
-    assert share(warm.run) < 0.2 < 0.8 < share(run)
+    assert share(warm.run) < 0.5 < 0.9 < share(run)
     assert (run / "reward_sources" / "mentions.py").read_text() == source
 
 

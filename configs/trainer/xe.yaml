@@ -1,6 +1,6 @@
 # Cross-entropy on the references. It is also the warm start of every other trainer.
 _target_: rlcap.training.xe.CrossEntropy
-epochs: 12
+epochs: 10
 min_steps: 300
 steps: null     # exactly this many updates, whatever epochs and min_steps say
 batch_size: 80  # images

@@ -33,7 +33,17 @@ def run_app(arguments: list[str]) -> None:
     _refuse_shadowed_configs(arguments)
     sweeping = bool({"-m", "--multirun"} & set(arguments))
     arguments = [_protect_path(argument, sweeping) for argument in arguments]
-    app = hydra.main("pkg://rlcap.configs", "train", version_base="1.3")(_run_job)
+    refusals: list[RlcapError] = []
+
+    @hydra.main("pkg://rlcap.configs", "train", version_base="1.3")
+    def app(config: DictConfig) -> None:
+        try:
+            _run_job(config)
+        except RlcapError as error:
+            if sweeping:  # Hydra then says which job it was.
+                raise
+            refusals.append(error)
+
     with (
         patch.object(sys, "argv", ["rlcap train", *arguments]),
         patch.dict(os.environ, HYDRA_FULL_ERROR="1"),  # Errors reach us, to be printed briefly.
@@ -45,6 +55,8 @@ def run_app(arguments: list[str]) -> None:
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
             message = re.split(r"\n\s*(?:Config search path|To append|See http)", str(error))[0]
             raise RlcapError(f"{' '.join(message.split())} (see `rlcap train --help`)") from error
+    if refusals:
+        raise refusals[0]
 
 
 def _run_job(config: DictConfig) -> None:

@@ -50,7 +50,8 @@ def _apply_lists(examples: list[Example], caption_file: Path) -> bool:
         path = PurePosixPath(example.image)
         for name in {example.image, path.name, path.stem, str(example.image_id)}:
             by_name.setdefault(name.casefold(), []).append(example)
-    used, foreign = [], []
+    used: list[str] = []
+    foreign: list[str] = []
     for file in sorted(caption_file.parent.iterdir()):
         match = _LIST_NAME.fullmatch(file.name)
         if match and file.name != caption_file.name and not file.name.startswith("."):

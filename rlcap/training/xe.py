@@ -18,7 +18,7 @@ class CrossEntropy(Trainer):
 
     needs_warm_start: ClassVar[bool] = False
 
-    epochs: float = 12
+    epochs: float = 10
     batch_size: int = 80
     samples: int = 1
     learning_rate: float = 2e-3
