@@ -117,13 +117,13 @@ def test_the_reward_in_the_docs_puts_its_word_in_most_captions(cli, warm):
     command = re.search(r"^rlcap (train init=.*my_rewards.*?[^\\])$", page, re.M | re.S)[1]
     Path("my_rewards.py").write_text(source)
     arguments = shlex.split(command.replace("\\\n", " ").splitlines()[0])
-    changes = f"init={warm.run}", "+reward.mentions.word=picture", "trainer.learning_rate=2e-3"
+    changes = f"init={warm.run}", "+reward.mentions.word=drawing", "trainer.learning_rate=2e-3"
     kept = [a for a in arguments if a.split("=")[0] not in {c.split("=")[0] for c in changes}]
     assert cli(*kept, *changes)[0] == 0
 
     def share(run):
         captions = rlcap.evaluate(run, metrics="bleu").captions
-        return sum("picture" in caption for caption in captions) / len(captions)
+        return sum("drawing" in caption for caption in captions) / len(captions)
 
     run = Path("RUN2")
     assert share(warm.run) < 0.5 < 0.9 < share(run)
