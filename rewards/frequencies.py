@@ -3,22 +3,21 @@
 import numpy as np
 
 from rlcap.rewards.corpus import Array, Corpus
+from rlcap.rewards.key_table import KeyTable
 from rlcap.rewards.ngrams import ORDERS
-
-_BEYOND_ALL = np.iinfo(np.int64).max
 
 
 class DocumentFrequencies:
     """log(documents / documents that hold an n-gram), where a document is one example.
 
-    Each order has a sorted table. An n-gram's key joins its last word to the table place of
+    Each order has a table. An n-gram's key joins its last word to the table place of
     its beginning, which is exact for any vocabulary. An n-gram seen once weighs the same as
     one never seen, so the tables leave it out.
     """
 
     def __init__(self, corpus: Corpus) -> None:
         self._corpus = corpus
-        self._keys: list[Array] = []
+        self._tables: list[KeyTable] = []
         self._weights: list[Array] = []
         examples = np.repeat(np.arange(len(corpus.counts)), corpus.counts)
         owners = np.repeat(examples, corpus.lengths[:-1])
@@ -31,7 +30,7 @@ class DocumentFrequencies:
             holders = np.bincount(pairs[np.diff(pairs, prepend=-1) != 0] >> 32)
             common = holders > 1
             weights = np.log(len(corpus.documents) / np.append(holders[common], 1))
-            self._keys.append(corpus.array(np.append(keys[common], _BEYOND_ALL)))
+            self._tables.append(KeyTable(keys[common], corpus))
             self._weights.append(corpus.array(weights.astype(np.float32)))
             longer = common[grams] & (places + 1 < ends[places])
             places, beginnings = places[longer] + 1, (common.cumsum() - 1)[grams[longer]]
@@ -41,10 +40,8 @@ class DocumentFrequencies:
         xp = self._corpus.xp
         weights = xp.zeros((ORDERS, *words.shape), dtype=xp.float32, device=words.device)
         beginnings = xp.zeros(words.shape, dtype=xp.int64, device=words.device)
-        for shift, table in enumerate(self._keys):
-            keys = _key(beginnings, words[shift:])
-            found = xp.searchsorted(table, keys)
-            found = xp.where(table[found] == keys, found, len(table) - 1)
+        for shift, table in enumerate(self._tables):
+            found = table.find(_key(beginnings, words[shift:]))
             weights[shift, : len(found)] = self._weights[shift][found]
             beginnings = found[:-1]
         return weights

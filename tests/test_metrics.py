@@ -22,6 +22,7 @@ from rlcap.rewards import meteor
 from rlcap.rewards.bleu import Bleu
 from rlcap.rewards.cider import CiderD
 from rlcap.rewards.corpus import Corpus
+from rlcap.rewards.key_table import KeyTable
 from rlcap.rewards.rouge import RougeL
 from rlcap.rewards.spice import SpiceFast
 
@@ -95,6 +96,16 @@ def test_scoring_in_pieces_changes_nothing(metric, device, monkeypatch):
     whole = measure(metric, images)
     monkeypatch.setattr(corpus_module, "_MOST_COMPARISONS", 3000)
     np.testing.assert_allclose(measure(metric, images, device), whole, atol=1e-5)
+
+
+@both_backends
+@given(st.sets(st.integers(0, 1 << 55), max_size=200), st.lists(st.integers(-2, 1 << 55)))
+def test_the_key_table_equals_a_dictionary(device, keys, others):
+    corpus, places = Corpus([["a"]], device=device), {key: n for n, key in enumerate(sorted(keys))}
+    table = KeyTable(np.array(list(places), np.int64), corpus)
+    asked = [*places, *others, 0]
+    found = table.find(corpus.array(np.array(asked, np.int64)))
+    assert found.tolist() == [places.get(key, len(places)) for key in asked]
 
 
 def test_cider_with_more_words_than_fit_sixteen_bits():
