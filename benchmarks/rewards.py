@@ -3,7 +3,7 @@
     python benchmarks/rewards.py [--data DATA] [--peer path/to/ImageCaptioning.pytorch]
 
 The captions are references of other images, so they have natural lengths and none repeats.
-Most images are new to SPICE_fast, so its time includes parsing their references.
+On COCO the images are new to SPICE_fast, so its time includes parsing their references.
 """
 
 import argparse

@@ -10,6 +10,9 @@ from rlcap.rewards.corpus import Candidates, Corpus
 from rlcap.rewards.metric import Metric, Score
 from rlcap.text.tokenizer import TOKENIZER, tokenize
 
+# About six seconds of parsing. Larger data is parsed as it is met, so that training starts at once.
+_MOST_PARSED_AHEAD = 10_000
+
 
 class SpiceFast(Metric):
     """The F1 of a caption's objects, attributes and relations against those of its references."""
@@ -20,8 +23,13 @@ class SpiceFast(Metric):
     def __init__(self, corpus: Corpus) -> None:
         self._texts = corpus.texts
         self._references: dict[int, ConceptGraph] = {}
+        self._ahead = (
+            corpus.documents.tolist() if len(corpus.documents) <= _MOST_PARSED_AHEAD else []
+        )
 
     def __call__(self, candidates: Candidates) -> np.ndarray:
+        while self._ahead:  # A reward's first call is its trial, before any update.
+            self._reference_graph(self._ahead.pop())
         return np.array([spice(*graphs) for graphs in self._graphs(candidates)])
 
     def scores(self, candidates: Candidates) -> dict[str, Score]:

@@ -28,7 +28,7 @@ class Learner:
     def step(self, number: int) -> Update:
         noise_seed, dropout_seed = np.random.SeedSequence([self._seed, number]).generate_state(2)
         torch.manual_seed(int(dropout_seed))
-        batch = self.env.data.batch(self._batch_examples(number), self._hardware.device)
+        batch = self.env.data.batch(self.batch_examples(number), self._hardware.device)
         generator = torch.Generator().manual_seed(int(noise_seed))
         epoch = number * len(batch) // len(self._examples)
         update = Update(self.policy, self.env, batch, generator, epoch)
@@ -39,7 +39,7 @@ class Learner:
         update.log("train/learning_rate", self.optimizer.rate(number))
         return update
 
-    def _batch_examples(self, number: int) -> Tensor:
+    def batch_examples(self, number: int) -> Tensor:
         """The next stretch of an endless row of shuffled epochs."""
         size, count = self.trainer.batch_size, len(self._examples)
         places = (divmod(place, count) for place in range(number * size, (number + 1) * size))
