@@ -194,6 +194,7 @@ def test_damaged_or_newer_data_is_refused(files):
 def test_scenes_follow_their_seed_and_have_five_wordings():
     first, again = (make_scenes.__wrapped__(20, 2, 2, seed=3) for _ in range(2))
     assert first.fingerprint == again.fingerprint != make_scenes(20, 2, 2, seed=4).fingerprint
+    np.testing.assert_array_equal(first.features.pooled, again.features.pooled)
     assert all(len(set(example.captions)) == 5 for example in first.examples)
 
 

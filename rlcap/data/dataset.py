@@ -101,9 +101,10 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes when any record does, or any of a sample of the features."""
-        pooled = self.features.pooled
-        digest = hashlib.sha256(pooled[:: len(pooled) // 256 + 1].tobytes())
+        """Changes when any record does, or any of a sample of the stored features."""
+        digest, pooled = hashlib.sha256(), self.features.pooled
+        if isinstance(pooled, np.memmap):  # Features made afresh vary in the last bit by machine.
+            digest.update(pooled[:: len(pooled) // 256 + 1].tobytes())
         for example in self.examples:
             parts = example.image, example.captions, example.split, example.columns
             digest.update(ascii(parts).encode())
