@@ -46,6 +46,14 @@ def write_lines(path, records):
     return path
 
 
+@pytest.fixture(scope="session", autouse=True)
+def same_precision_on_every_machine():
+    """Tests compare exact captions, so those that want bfloat16 ask for it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("rlcap.hardware._has_native_bfloat16", lambda device: False)
+        yield
+
+
 @pytest.fixture(scope="session")
 def scenes():
     return make_scenes(train=600, val=100, test=100, seed=1)

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from unicodedata import normalize
 
 import numpy as np
 import pytest
@@ -77,7 +78,8 @@ def test_any_caption_survives_json_lines(tmp_path_factory, captions):
     path = tmp_path_factory.mktemp("any") / "captions.jsonl"
     lines = [json.dumps({"image": n, "captions": captions}, ensure_ascii=False) for n in "ab"]
     path.write_text("\n".join(lines), encoding="utf-8")
-    assert [c.split() for c in read_captions(path)[1].captions] == [c.split() for c in captions]
+    expected = [normalize("NFC", caption).split() for caption in captions]
+    assert [caption.split() for caption in read_captions(path)[1].captions] == expected
 
 
 GOOD = '{"image": "a", "captions": ["x"]}\n'

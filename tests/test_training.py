@@ -51,6 +51,23 @@ def test_scst_raises_cider_on_the_test_split(warm, baseline, tmp_path):
     assert after.diagnostics["bad_endings"] < 0.01
 
 
+def test_a_whole_run_learns_in_bfloat16(data, tmp_path):
+    outcome = rlcap.train(
+        data,
+        out=tmp_path / "run",
+        policy_settings={"width": 32},
+        warm_start=CrossEntropy(steps=150, learning_rate=0.02, batch_size=40),
+        trainer=SCST(steps=60, learning_rate=2e-3, batch_size=16, baseline="greedy"),
+        precision="bf16",
+    )
+    assert outcome.last["CIDEr"] > outcome.before["CIDEr"] > 1
+    rough, exact = (
+        rlcap.evaluate(outcome.run, metrics="cider", beam=3, precision=precision)["CIDEr"]
+        for precision in ("bf16", "fp32")
+    )
+    assert rough == pytest.approx(exact, rel=0.1)
+
+
 def test_a_run_has_curves_captions_and_pictures(warm, tmp_path):
     reward = {"cider": "rlcap.rewards.cider.CiderD", "size": lambda tokens: list(map(len, tokens))}
     trainer = SCST(steps=25, baseline="greedy")

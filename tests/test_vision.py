@@ -66,6 +66,8 @@ def test_features_equal_the_models_own_on_the_whole_frame(kind, tmp_path):
         summary = output.pooler_output if kind == "siglip" else output.last_hidden_state[:, 0]
         expected = torch.cat([summary, output.last_hidden_state.mean(1)], 1)
     np.testing.assert_allclose(features, expected, atol=1e-4)
+    rough = load_encoder(Hardware.choose("cpu", "bf16"), str(tmp_path)).encode(list(squeezed))
+    np.testing.assert_allclose(rough, expected, atol=0.1)
 
 
 def test_a_text_model_is_no_encoder(tmp_path):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from rlcap.data.example import Example
 from rlcap.errors import RlcapError
@@ -126,7 +127,7 @@ def _merge(records: Iterable[Placed], path: Path) -> list[Example]:
         for caption in record.captions:
             if not isinstance(caption, str) or not caption.strip():
                 raise RlcapError(f"{place}: {caption!r:.60} is not a caption")
-        record.captions = [" ".join(caption.split()) for caption in record.captions]
+        record.captions = [" ".join(normalize("NFC", text).split()) for text in record.captions]
         example = by_image.setdefault(record.image, record)
         if by_id.setdefault(str(record.image_id), example) is not example:
             raise RlcapError(f"{place}: the id {record.image_id!r} belongs to another image")
