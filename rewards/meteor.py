@@ -16,11 +16,13 @@ import numpy as np
 from rlcap.errors import RlcapError
 from rlcap.rewards.corpus import Candidates, Corpus
 from rlcap.rewards.metric import Metric, Score
-from rlcap.text.tokenizer import tokenize
+from rlcap.text.tokenizer import TOKENIZER, tokenize
 
 JAVA_ADVICE = (
     "install a Java runtime, such as `apt install default-jre-headless` or `conda install openjdk`"
 )
+# Java would otherwise write numbers with the locale's decimal commas.
+JAVA_LOCALE = ("-Duser.language=en", "-Duser.country=US")
 
 # Places in the statistics that the program gives for a caption.
 _LENGTH, _REFERENCE_LENGTH, _CHUNKS, _MATCHES, _REFERENCE_MATCHES = 0, 1, 20, 21, 22
@@ -38,12 +40,12 @@ class Meteor(Metric):
     """Alignment by words, stems, synonyms and paraphrases. English only."""
 
     name = "METEOR"
+    signature = f"METEOR-1.5|tok:{TOKENIZER}|end:no|lang:en"
 
     def __init__(self, corpus: Corpus, timeout: float = 120) -> None:
         """`timeout` is how many seconds the program may stay silent."""
         if not has_java():
             raise RlcapError(f"METEOR needs Java: {JAVA_ADVICE}")
-        self.signature = f"METEOR-1.5|{corpus.signature.replace('end:yes', 'end:no')}|lang:en"
         self._corpus, self._timeout = corpus, timeout
         _program()  # It loads its tables while the caller gets on.
 
@@ -82,8 +84,7 @@ class _Program:
 
     def __init__(self) -> None:
         jar = files("pycocoevalcap.meteor") / "meteor-1.5.jar"
-        # Java would otherwise write numbers with the locale's decimal commas.
-        options = ["-Xmx2G", "-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8"]
+        options = ["-Xmx2G", *JAVA_LOCALE, "-Dfile.encoding=UTF-8"]
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - It lives as long as the process.
         self._process = subprocess.Popen(
             ["java", *options, "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"],

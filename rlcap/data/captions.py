@@ -8,7 +8,7 @@ from unicodedata import normalize
 
 from rlcap.data.example import Example
 from rlcap.errors import RlcapError
-from rlcap.text.files import numbered_lines, parse_json_values, read_text
+from rlcap.text.files import numbered_lines, parse_json_values, placed_records, read_text
 
 # A record with its place in the file, for error messages.
 Placed = tuple[str, Example]
@@ -29,15 +29,13 @@ def read_captions(path: Path) -> list[Example]:
     if not text.lstrip().startswith(("{", "[")):
         return _merge(_read_flickr(text, path), path)
     values = parse_json_values(text, path)
-    first = values[0][1]
-    if len(values) == 1 and isinstance(first, list):
-        records = _read_native((f"{path}, item {n}", item) for n, item in enumerate(first, 1))
-    elif len(values) == 1 and "annotations" in first:
-        records = _read_coco(first, path)
-    elif len(values) == 1 and "images" in first:
-        records = _read_karpathy(first, path)
+    document = values[0][1] if len(values) == 1 and isinstance(values[0][1], dict) else {}
+    if "annotations" in document:
+        records = _read_coco(document, path)
+    elif "images" in document:
+        records = _read_karpathy(document, path)
     else:
-        records = _read_native((f"{path}, line {n}", value) for n, value in values)
+        records = _read_native(placed_records(values, path))
     return _merge(records, path)
 
 

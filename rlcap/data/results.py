@@ -7,15 +7,12 @@ from pathlib import Path, PurePosixPath
 from rlcap.data.captions import require
 from rlcap.data.example import Example
 from rlcap.errors import RlcapError, name_some
-from rlcap.text.files import parse_json_values, read_text
+from rlcap.text.files import parse_json_values, placed_records, read_text
 
 
 def read_results(path: Path, examples: Sequence[Example]) -> dict[int, str]:
     """Each caption by the index of its example. A result names an image by id or file name."""
-    values = parse_json_values(read_text(path), path)
-    records = [(f"{path}, line {number}", value) for number, value in values]
-    if len(values) == 1 and isinstance(values[0][1], list):
-        records = [(f"{path}, item {n}", item) for n, item in enumerate(values[0][1], 1)]
+    records = placed_records(parse_json_values(read_text(path), path), path)
     if not records:
         raise RlcapError(f"{path} holds no results")
 

@@ -13,7 +13,7 @@ from unittest.mock import patch
 from rlcap.errors import RlcapError
 from rlcap.evaluation.report import Report
 from rlcap.evaluation.scorer import References
-from rlcap.rewards.meteor import JAVA_ADVICE, has_java
+from rlcap.rewards.meteor import JAVA_ADVICE, JAVA_LOCALE, has_java
 
 logger = logging.getLogger(__name__)
 
@@ -40,8 +40,8 @@ def official_report(
         metrics = [name for name in metrics if name != "spice"]
 
     report = Report(image_ids, captions, {}, {}, {})
-    # It prints as it goes, and cannot read a locale's decimal commas.
-    options = f"{os.environ.get('JAVA_TOOL_OPTIONS', '')} -Duser.language=en -Duser.country=US"
+    options = " ".join([os.environ.get("JAVA_TOOL_OPTIONS", ""), *JAVA_LOCALE])
+    # It prints as it goes, which would spoil --json.
     with redirect_stdout(sys.stderr), patch.dict(os.environ, JAVA_TOOL_OPTIONS=options):
         try:
             truth, results = _tokenize(references), _tokenize([[text] for text in captions])

@@ -42,3 +42,10 @@ def parse_json_values(text: str, path: Path) -> list[tuple[int, Any]]:
     if len(lines) > 1 and lines[0][1].rstrip().endswith("}") and lines[0][1].lstrip()[0] == "{":
         return [(number, parse_json(line, path, number)) for number, line in lines]
     return [(1, parse_json(text, path))]
+
+
+def placed_records(values: list[tuple[int, Any]], path: Path) -> list[tuple[str, Any]]:
+    """The items of one JSON list, or else the values themselves, each with its place."""
+    if len(values) == 1 and isinstance(values[0][1], list):
+        return [(f"{path}, item {number}", item) for number, item in enumerate(values[0][1], 1)]
+    return [(f"{path}, line {number}", value) for number, value in values]

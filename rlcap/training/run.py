@@ -128,10 +128,10 @@ class Run:
             )
         return find_policy(self.policy_target)
 
-    def new_policy(self, **changes: Any) -> Policy:
+    def new_policy(self) -> Policy:
         """The run's kind of policy, with random weights."""
         kind = self.policy_class()
-        settings = with_defaults(kind, self.policy_settings | changes, "policy")
+        settings = with_defaults(kind, self.policy_settings, "policy")
         return kind(self.vocabulary, self.feature_sizes, **settings)
 
     def load_policy(self, which: str = "best") -> Policy:
