@@ -94,13 +94,14 @@ class WithFeatures(gymnasium.ObservationWrapper, gymnasium.utils.RecordConstruct
     def __init__(self, env: gymnasium.Env) -> None:
         gymnasium.utils.RecordConstructorArgs.__init__(self)
         super().__init__(env)
-        self._pooled = env.get_wrapper_attr("data").features.pooled
-        features = spaces.Box(-np.inf, np.inf, self._pooled.shape[1:], np.float32)
+        self._features = env.get_wrapper_attr("data").features
+        features = spaces.Box(-np.inf, np.inf, self._features.pooled.shape[1:], np.float32)
         assert isinstance(env.observation_space, spaces.Dict)
         self.observation_space = spaces.Dict({**env.observation_space, "features": features})
 
     def observation(self, observation: dict[str, Any]) -> dict[str, Any]:
-        return {**observation, "features": np.array(self._pooled[observation["example"]])}
+        image = self._features.images(observation["example"])
+        return {**observation, "features": np.array(self._features.pooled[image])}
 
 
 def _first(observation: Observation) -> dict[str, np.int64]:

@@ -116,6 +116,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--features", metavar="DIR", help="ready features: a.npy or a.npz for a.jpg")
     add("--out", metavar="DATA", required=True, help="the new folder to write")
     add("--encoder", help=f"a transformers vision model (default: {DEFAULT_ENCODER})")
+    add("--entities", metavar="PATH", help="Flickr30k Entities, for graphs: a folder or an archive")
+    add("--box-features", metavar="DIR", help="the HDF5 files of the asg2cap layout")
     add("--seed", type=int, default=0, help="draws any split that is not given (default: 0)")
 
     add = command(

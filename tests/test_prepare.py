@@ -206,7 +206,7 @@ def test_scene_features_come_from_the_pixels(scenes, data):
     )
     encoder = PixelEncoder()
     mirrored = encoder.resize(scenes.open_image(0))[:, ::-1]
-    assert not np.allclose(encoder.encode([mirrored])[0], scenes.features.pooled[0])
+    assert not np.allclose(encoder.encode([mirrored], [[]])[0][0], scenes.features.pooled[0])
 
 
 @needs_shared

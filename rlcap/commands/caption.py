@@ -37,7 +37,8 @@ def caption(
         return []
     policy = opened.load_policy(checkpoint).to(hardware.device)
     encoder = load_encoder(hardware, **opened.encoder)
-    features = Features(np.stack(list(encode_files(encoder, files, hardware.device))))
+    encoded = encode_files(encoder, files, [[]] * len(files), hardware.device)
+    features = Features(np.stack([vector for vector, _ in encoded]))
     actions = decode(policy, features, torch.arange(len(files)), opened.max_length, hardware, beam)
     captions = spell(opened.vocabulary, actions)
     return [{"image": str(f), "caption": c} for f, c in zip(files, captions, strict=True)]

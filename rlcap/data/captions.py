@@ -8,6 +8,8 @@ from unicodedata import normalize
 
 from rlcap.data.example import Example
 from rlcap.errors import RlcapError
+from rlcap.graphs.asg import Graph
+from rlcap.graphs.asg_json import parse_graph
 from rlcap.text.files import numbered_lines, parse_json_values, placed_records, read_text
 
 # A record with its place in the file, for error messages.
@@ -18,7 +20,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_NATIVE_KEYS = ("image", "image_id", "captions", "split")
+_NATIVE_KEYS = ("image", "image_id", "captions", "split", "graphs")
 _FLICKR_LINE = re.compile(r"\s*(?P<image>[^\t]+?)#\d+\s+(?P<caption>[^\t]*)\s*")
 _KINDS = {str: "text", int: "a whole number", list: "a list"}
 
@@ -58,7 +60,23 @@ def _read_native(records: Iterable[tuple[str, Any]]) -> Iterator[Placed]:
         image_id = require(record, "image_id", place, int, str) if "image_id" in record else image
         columns = {key: value for key, value in record.items() if key not in _NATIVE_KEYS}
         captions = [captions] if isinstance(captions, str) else captions
-        yield place, Example(image, image_id, captions, _split(record, place), columns)
+        graphs = _read_graphs(record, len(captions), place)
+        yield place, Example(image, image_id, captions, _split(record, place), columns, graphs)
+
+
+def _read_graphs(record: dict[str, Any], captions: int, place: str) -> list[Graph | None]:
+    if record.get("graphs") is None:
+        return []
+    values = require(record, "graphs", place, list)
+    if len(values) != captions:
+        raise RlcapError(
+            f'{place}: there are {captions} captions and {len(values)} "graphs"; '
+            "give one for each caption, or null for a caption that has none"
+        )
+    return [
+        None if value is None else parse_graph(value, f"{place}, graphs[{index}]")
+        for index, value in enumerate(values)
+    ]
 
 
 def _read_coco(document: dict[str, Any], path: Path) -> Iterator[Placed]:
@@ -133,7 +151,13 @@ def _merge(records: Iterable[Placed], path: Path) -> list[Example]:
             for part in ("image_id", "split", "columns"):
                 if getattr(example, part) != getattr(record, part):
                     raise RlcapError(f"{place}: {record.image} came earlier with other {part}")
+            if example.graphs or record.graphs:
+                example.graphs = _graphs_of(example) + _graphs_of(record)
             example.captions += record.captions
     if not by_image:
         raise RlcapError(f"{path} holds no captions")
     return list(by_image.values())
+
+
+def _graphs_of(example: Example) -> list[Graph | None]:
+    return example.graphs or [None] * len(example.captions)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from rlcap.data.example import Example
+from rlcap.data.graph_batch import GraphBatch
+from rlcap.data.graph_table import HOW_TO_PREPARE, GraphTable
 from rlcap.errors import RlcapError
 
 
@@ -26,12 +28,19 @@ class Features:
     """One vector a region, image after image."""
     region_starts: np.ndarray | None = None
     """Image i has the regions from `region_starts[i]` up to `region_starts[i + 1]`."""
+    graphs: GraphTable | None = None
+    """Set where each example is one graph of an image, and not the whole image."""
 
     @property
     def sizes(self) -> dict[str, int]:
         """The width of each kind of feature that is present."""
-        kinds = {"pooled": self.pooled, "regions": self.regions}
+        boxes = self.graphs and self.graphs.features
+        kinds = {"pooled": self.pooled, "regions": self.regions, "boxes": boxes}
         return {kind: array.shape[1] for kind, array in kinds.items() if array is not None}
+
+    def images(self, examples: Any) -> Any:
+        """The image of an example, or of each in an array."""
+        return examples if self.graphs is None else self.graphs.images[examples]
 
 
 @dataclass(frozen=True)
@@ -49,7 +58,7 @@ class Batch:
     @cached_property
     def pooled(self) -> Tensor:
         """[examples, width]"""
-        return torch.from_numpy(self.features.pooled[self.indices.numpy()]).to(self.device)
+        return torch.from_numpy(self.features.pooled[self._images]).to(self.device)
 
     @cached_property
     def regions(self) -> tuple[Tensor, Tensor]:
@@ -57,15 +66,27 @@ class Batch:
         regions, starts = self.features.regions, self.features.region_starts
         if regions is None or starts is None:
             raise RlcapError("this data has no regions; prepare it from one row a region")
-        images = [torch.tensor(regions[starts[i] : starts[i + 1]]) for i in self.indices.tolist()]
+        images = [torch.tensor(regions[starts[i] : starts[i + 1]]) for i in self._images]
         padded = pad_sequence(images, batch_first=True)
         real = torch.arange(padded.shape[1]) < torch.tensor([[len(image)] for image in images])
         return padded.to(self.device), real.to(self.device)
 
+    @cached_property
+    def graphs(self) -> GraphBatch:
+        table = self.features.graphs
+        if table is None or table.features is None:
+            raise RlcapError("a policy that reads graphs must set `needs_graphs`")
+        entries = [table.entries[index] for index in self.indices.tolist()]
+        return GraphBatch.of(entries, table.features, self.device)
+
+    @property
+    def _images(self) -> np.ndarray:
+        return self.features.images(self.indices.numpy())
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """Examples of every split, with one row of features each."""
+    """Examples of every split, and their features."""
 
     source: str
     """What `rlcap.open_data` takes to open this data again."""
@@ -75,6 +96,8 @@ class Dataset:
     """The encoder's name and preprocessing, unless the features came ready-made."""
     open_image: Callable[[int], Image.Image] | None
     """Gives an example's photograph, where the data has photographs."""
+    load_graphs: Callable[[], GraphTable] | None = None
+    graph_digest: str = ""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Dataset":
         # gymnasium.make copies its arguments, which would read every feature into memory.
@@ -90,6 +113,20 @@ class Dataset:
 
     def batch(self, indices: Tensor, device: torch.device) -> Batch:
         return Batch(self.features, indices, device)
+
+    def per_graph(self, asker: str = "this") -> "Dataset":
+        """The same data with one example a graph, whose only reference is its own caption."""
+        if self.load_graphs is None:
+            raise RlcapError(f"{asker} needs graphs, and {self.source} has none; {HOW_TO_PREPARE}")
+        return self._per_graph
+
+    @cached_property
+    def _per_graph(self) -> "Dataset":
+        return _PerGraph.of(self)
+
+    @cached_property
+    def training_images(self) -> int:
+        return len(np.unique(self.features.images(self.split("train").numpy())))
 
     @cached_property
     def training_captions(self) -> list[str]:
@@ -108,4 +145,31 @@ class Dataset:
         for example in self.examples:
             parts = example.image, example.captions, example.split, example.columns
             digest.update(ascii(parts).encode())
+        digest.update(self.graph_digest.encode())
         return digest.hexdigest()[:16]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _PerGraph(Dataset):
+    whole: Dataset
+
+    @classmethod
+    def of(cls, whole: Dataset) -> "_PerGraph":
+        assert whole.load_graphs
+        table, open_image, examples = whole.load_graphs(), whole.open_image, []
+        for image, caption, graph, _ in table.entries:
+            one = whole.examples[image]
+            captions = [one.captions[caption]]
+            examples.append(
+                Example(one.image, one.image_id, captions, one.split, one.columns, [graph])
+            )
+        photograph = open_image and (lambda index: open_image(table.entries[index].image))
+        features = replace(whole.features, graphs=table)
+        return cls(whole.source, examples, features, whole.encoder, photograph, whole=whole)
+
+    def per_graph(self, asker: str = "this") -> Dataset:
+        return self
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.whole.fingerprint

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from rlcap.graphs.asg import Graph
+
 SPLITS = ("train", "val", "test")
 
 
@@ -18,3 +20,5 @@ class Example:
     split: str | None = None
     columns: dict[str, Any] = field(default_factory=dict)
     """The record's other keys. Rewards receive them by name."""
+    graphs: list[Graph | None] = field(default_factory=list)
+    """One for each caption, or none at all. A data set's stay on disk until `per_graph`."""

@@ -1,8 +1,9 @@
-"""The built-in scenes: seeded pictures of coloured shapes, each with five captions."""
+"""The built-in scenes: seeded pictures of coloured shapes, with five captions and graphs each."""
 
 import itertools
 import math
 import random
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -11,6 +12,8 @@ from PIL import Image, ImageDraw
 
 from rlcap.data.dataset import Dataset, Features
 from rlcap.data.example import Example
+from rlcap.data.graph_table import GraphTable, index_graphs
+from rlcap.graphs.asg import Box, Graph, GraphObject, GraphRelation
 from rlcap.vision.pixels import PixelEncoder
 
 SCENES = "builtin:scenes"
@@ -35,14 +38,18 @@ _RELATIONS = {
     (0, 1): ("above", "above", "over"),
     (0, -1): ("below", "below", "under"),
 }
+# Each with its relations. S and O are two shapes, and R is how they stand.
 _SENTENCES = (
-    "A {subject} {relation} a {object}.",
-    "A {subject} is {relation} a {object}.",
-    "There is a {subject} {relation} a {object}.",
-    "A picture of a {subject} {relation} a {object}.",
-    "A {subject} sits {relation} a {object} on a white background.",
-    "The {subject} lies {relation} the {object}.",
-    "A drawing with a {subject} and a {object}.",
+    ("A {S} {R} a {O}.", [("S", "{R}", "O")]),
+    ("A {S} is {R} a {O}.", [("S", "{R}", "O")]),
+    ("There is a {S} {R} a {O}.", [("S", "{R}", "O")]),
+    ("A picture of a {S} {R} a {O}.", [("picture", "of", "S"), ("S", "{R}", "O")]),
+    (
+        "A {S} sits {R} a {O} on a white background.",
+        [("S", "sit {R}", "O"), ("O", "on", "white background")],
+    ),
+    ("The {S} lies {R} the {O}.", [("S", "lie {R}", "O")]),
+    ("A drawing with a {S} and a {O}.", [("drawing", "with", "S"), ("drawing", "with", "O")]),
 )
 
 
@@ -56,6 +63,39 @@ class Shape:
     cell: tuple[int, int]
     centre: tuple[float, float]
 
+    @property
+    def box(self) -> Box:
+        (x, y), radius = self.centre, _RADII[self.size]
+        return round(x - radius), round(y - radius), round(x + radius), round(y + radius)
+
+
+@dataclass(frozen=True)
+class Sentence:
+    """A caption of two shapes, and what it says."""
+
+    template: str
+    triples: Sequence[tuple[str, str, str]]
+    words: Mapping[str, str]
+    boxes: Mapping[str, Box]
+
+    @property
+    def text(self) -> str:
+        return self.template.format_map(self.words)
+
+    def graph(self) -> Graph:
+        """Whatever is not a shape, such as the background, fills the frame."""
+        keys = list(dict.fromkeys(key for triple in self.triples for key in triple[::2]))
+        objects = []
+        for key in keys:
+            *attributes, name = self.words.get(key, key).split()
+            box = self.boxes.get(key, (0, 0, _PICTURE, _PICTURE))
+            objects.append(GraphObject(box, tuple(attributes), name))
+        relations = [
+            GraphRelation(keys.index(subject), keys.index(target), name.format_map(self.words))
+            for subject, name, target in self.triples
+        ]
+        return Graph(tuple(objects), tuple(relations), (_PICTURE, _PICTURE))
+
 
 @lru_cache(maxsize=4)
 def make_scenes(train: int = 2000, val: int = 300, test: int = 300, seed: int = 0) -> Dataset:
@@ -63,16 +103,30 @@ def make_scenes(train: int = 2000, val: int = 300, test: int = 300, seed: int = 
     rng = random.Random(seed)
     splits = ["train"] * train + ["val"] * val + ["test"] * test
     scenes = [_arrange(rng) for _ in splits]
-    examples = []
+    examples, sentences = [], []
     for index, (scene, split) in enumerate(zip(scenes, splits, strict=True)):
         name = f"scene-{index:04}.png"
         columns = {"colors": sorted({shape.color for shape in scene})}
-        examples.append(Example(name, name, _describe(scene, rng), split, columns))
+        sentences.append(_describe(scene, rng))
+        examples.append(Example(name, name, [one.text for one in sentences[-1]], split, columns))
     encoder = PixelEncoder()
-    pixels = [encoder.resize(_draw(scene)) for scene in scenes]
-    pooled = np.concatenate([encoder.encode(pixels[i : i + 50]) for i in range(0, len(pixels), 50)])
+
+    def encode(boxes: Sequence[Sequence[Box]]) -> tuple[np.ndarray, np.ndarray]:
+        pooled, in_boxes = [], []
+        for start in range(0, len(scenes), 50):
+            pixels = [encoder.resize(_draw(scene)) for scene in scenes[start : start + 50]]
+            vectors, by_image = encoder.encode(pixels, boxes[start : start + 50])
+            pooled.append(vectors)
+            in_boxes += by_image
+        return np.concatenate(pooled), np.concatenate(in_boxes)
+
+    def load_graphs() -> GraphTable:
+        entries, regions = index_graphs([one.graph() for one in own] for own in sentences)
+        return GraphTable(entries, encode(regions)[1])
+
+    features = Features(encode([[]] * len(scenes))[0])
     return Dataset(
-        SCENES, examples, Features(pooled), encoder.description, lambda i: _draw(scenes[i])
+        SCENES, examples, features, encoder.description, lambda i: _draw(scenes[i]), load_graphs
     )
 
 
@@ -101,7 +155,7 @@ def _draw(scene: list[Shape]) -> Image.Image:
     return picture
 
 
-def _describe(scene: list[Shape], rng: random.Random) -> list[str]:
+def _describe(scene: list[Shape], rng: random.Random) -> list[Sentence]:
     """Five captions that differ in wording and detail. Most start with the leftmost shape."""
 
     def phrase(shape: Shape) -> str:
@@ -114,10 +168,9 @@ def _describe(scene: list[Shape], rng: random.Random) -> list[str]:
         for a, b in itertools.permutations(sorted(scene, key=lambda shape: shape.cell), 2)
         if (step := (b.cell[0] - a.cell[0], b.cell[1] - a.cell[1])) in _RELATIONS
     ]
-    captions = []
-    for sentence in rng.sample(_SENTENCES, 5):
+    sentences = []
+    for template, triples in rng.sample(_SENTENCES, 5):
         a, b, wordings = pairs[0] if rng.random() < 0.7 else rng.choice(pairs)
-        captions.append(
-            sentence.format(subject=phrase(a), relation=rng.choice(wordings), object=phrase(b))
-        )
-    return captions
+        words = {"S": phrase(a), "R": rng.choice(wordings), "O": phrase(b)}
+        sentences.append(Sentence(template, triples, words, {"S": a.box, "O": b.box}))
+    return sentences

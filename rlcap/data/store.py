@@ -1,11 +1,11 @@
 """The prepared data set on disk."""
 
+import hashlib
 import json
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from PIL import Image
 
 from rlcap.data.dataset import Dataset, Features
 from rlcap.data.example import Example
+from rlcap.data.graph_table import GraphEntry, GraphTable
 from rlcap.data.scenes import SCENES, make_scenes
 from rlcap.errors import RlcapError
 from rlcap.folders import PathLike, require_vacant
@@ -21,7 +22,8 @@ from rlcap.text.files import numbered_lines, parse_json, read_json, read_text
 from rlcap.text.tokenizer import TOKENIZER
 from rlcap.vision.images import open_image
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Format 1 is the same without graphs.
+_RECORD_KEYS = ("image", "image_id", "captions", "split", "columns")
 
 DataLike = Dataset | PathLike | None
 
@@ -48,6 +50,7 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
     path = folder / "examples.jsonl"
     examples = [Example(**parse_json(line, path, n)) for n, line in numbered_lines(read_text(path))]
     arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in manifest["arrays"]}
+    box_features = arrays.pop("boxes", None)
     features = Features(**arrays)
     if len(features.pooled) != len(examples):
         raise ValueError(f"{len(examples)} examples, but features for {len(features.pooled)}")
@@ -55,8 +58,16 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
     def photograph(index: int) -> Image.Image:
         return open_image(Path(manifest["images"]) / examples[index].image)
 
-    opener = photograph if manifest["images"] else None
-    return Dataset(str(folder), examples, features, manifest["encoder"], opener)
+    def load_graphs() -> GraphTable:
+        stored = (folder / "graphs.jsonl").read_bytes()
+        if _digest(stored) != digest:
+            raise RlcapError(f"the graphs of the data {folder} are damaged; prepare it again")
+        lines = stored.decode().splitlines()
+        return GraphTable(list(map(GraphEntry.from_line, lines)), box_features)
+
+    opener, digest = photograph if manifest["images"] else None, manifest.get("graphs") or ""
+    loader = load_graphs if digest else None
+    return Dataset(str(folder), examples, features, manifest["encoder"], opener, loader, digest)
 
 
 @contextmanager
@@ -74,21 +85,34 @@ def new_data_folder(out: Path) -> Iterator[Path]:
 
 
 def new_array(folder: Path, name: str, rows: int, width: int) -> np.ndarray:
-    """A memory-mapped array that `open_data` finds as the field `name` of `Features`."""
+    """A memory-mapped array that `open_data` finds as `boxes`, or as a field of `Features`."""
     return np.lib.format.open_memmap(folder / f"{name}.npy", "w+", np.float32, (rows, width))
 
 
 def write_records(
-    folder: Path, examples: Sequence[Example], encoder: dict[str, Any] | None, images: Path | None
+    folder: Path,
+    examples: Sequence[Example],
+    graphs: Sequence[GraphEntry],
+    encoder: dict[str, Any] | None,
+    images: Path | None,
 ) -> None:
     """Complete a folder that already holds its arrays."""
     with (folder / "examples.jsonl").open("w", encoding="utf-8") as file:
-        file.writelines(json.dumps(asdict(example)) + "\n" for example in examples)
+        for example in examples:
+            file.write(json.dumps({key: getattr(example, key) for key in _RECORD_KEYS}) + "\n")
+    stored = "".join(entry.to_line() for entry in graphs).encode()
+    if graphs:
+        (folder / "graphs.jsonl").write_bytes(stored)
     manifest = {
         "format_version": FORMAT_VERSION,
         "tokenizer": TOKENIZER,
         "encoder": encoder,
         "images": images and str(images.resolve()),
+        "graphs": _digest(stored) if graphs else None,
         "arrays": sorted(path.stem for path in folder.glob("*.npy")),
     }
     (folder / "manifest.json").write_text(json.dumps(manifest, indent=2), encoding="utf-8")
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

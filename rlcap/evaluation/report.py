@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rlcap.evaluation.bootstrap import Difference, Interval, interval, paired_test, resample
 from rlcap.folders import PathLike
 from rlcap.rewards.metric import Score
@@ -27,6 +29,8 @@ class Report:
     differences: dict[str, Difference] = field(default_factory=dict)
     """These scores less those of the system they were compared with."""
     diagnostics: dict[str, float] = field(default_factory=dict)
+    resampled: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
+    """Each score on the bootstrap's draws, which are the same for any report on these images."""
 
     @classmethod
     def of(
@@ -45,6 +49,7 @@ class Report:
         )
         resampled = resample([*scores.values(), *(rival or {}).values()])
         for row, name in enumerate(scores):
+            report.resampled[name] = resampled[row]
             report.intervals[name] = interval(resampled[row])
             if rival:
                 gaps = resampled[row] - resampled[len(scores) + row]

@@ -34,6 +34,10 @@ class CaptionGraph:
     objects: tuple[SceneObject, ...]
     relations: tuple[Relation, ...]
 
+    def distinct_relations(self) -> list[Relation]:
+        """Each relation once, and none of an object to itself."""
+        return [one for one in dict.fromkeys(self.relations) if one.subject != one.object]
+
     def tuples(self) -> list[tuple[str, ...]]:
         """SPICE's tuples: (subject, relation, object), (object, attribute) and (object)."""
         names = [one.lemma for one in self.objects]

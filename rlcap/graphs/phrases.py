@@ -78,6 +78,10 @@ class PhraseReader:
                 if not literal:
                     self._count = self._open.determiner or word.noun
                     self.nouns.append(Phrase(NOUN, word, word.noun, position))
+            elif self._literal and after.text == "of" and self._is_side(word):
+                next(steps)
+                self._open.preposition += f" the {word.text} of"
+                self._open.determiner = ""
             elif role == HEAD:
                 self._end_noun(word, position)
             elif role == MODIFIER:
@@ -120,6 +124,11 @@ class PhraseReader:
     def _is_quantifier(self, word: Word) -> bool:
         after_a = self._open.determiner in ("a", "an") and word.text in _QUANTIFIERS_AFTER_A
         return after_a or word.text in _QUANTIFIERS
+
+    def _is_side(self, word: Word) -> bool:
+        """Whether this is the "left" of "to the left of"."""
+        leads_up = self._open.preposition in ("to", "on") and not self._open.attributes
+        return leads_up and word.text in ("left", "right")
 
     def _antecedent(self, pronoun: Word) -> Phrase | None:
         return self._first_noun if pronoun.text in _PLURAL_PRONOUNS else self._first_singular

@@ -73,9 +73,10 @@ class Loop:
         total, first = self._learner.total_steps, progress.step
         with tqdm(desc=self._name, initial=first, total=total, unit="update", disable=None) as bar:
             for step in range(first + 1, total + 1):
-                started = time.perf_counter()
+                started, cpu_started = time.perf_counter(), time.process_time()
                 update = self._learner.step(step - 1)
                 update.log("train/seconds_per_update", time.perf_counter() - started)
+                update.log("train/cpu_seconds_per_update", time.process_time() - cpu_started)
                 self._board.accumulate(update.curves)
                 self._watch_terms(update, step - first, step == total)
                 progress.step = step

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from tqdm import tqdm
 
+from rlcap.graphs.asg import Box
 from rlcap.hardware import Hardware
 from rlcap.vision.images import open_image
 from rlcap.vision.pixels import PixelEncoder
@@ -22,8 +23,10 @@ class Encoder(Protocol):
 
     def resize(self, image: Image.Image) -> np.ndarray: ...
 
-    def encode(self, pixels: Sequence[np.ndarray]) -> np.ndarray:
-        """One vector for each resized image."""
+    def encode(
+        self, pixels: Sequence[np.ndarray], boxes: Sequence[Sequence[Box]]
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        """One vector for each resized image, and for each image one a box, from a single pass."""
 
 
 def load_encoder(
@@ -38,9 +41,12 @@ def load_encoder(
 
 
 def encode_files(
-    encoder: Encoder, files: Sequence[Path], device: torch.device
-) -> Iterator[np.ndarray]:
-    """One vector a file. Threads decode the next batch while the encoder works on this one."""
+    encoder: Encoder, files: Sequence[Path], boxes: Sequence[Sequence[Box]], device: torch.device
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each file's vector, and those of its boxes.
+
+    Threads decode the next batch while the encoder works on this one.
+    """
     size = 8 if device.type == "cpu" else 128  # A small batch stays in a CPU's cache.
 
     def load(file: Path) -> np.ndarray:
@@ -52,5 +58,5 @@ def encode_files(
         for start in range(size, len(files) + size, size):
             pixels = list(upcoming)
             upcoming = pool.map(load, files[start : start + size])
-            yield from encoder.encode(pixels)
+            yield from zip(*encoder.encode(pixels, boxes[start - size : start]), strict=True)
             bar.update(len(pixels))

@@ -1,9 +1,11 @@
 """Opening photographs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from rlcap.errors import RlcapError
 
@@ -12,17 +14,30 @@ IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".
 
 def open_image(path: Path) -> Image.Image:
     """Read a photograph as a viewer shows it: upright, in RGB, white where transparent."""
-    try:
-        with Image.open(path) as stored:
-            image = ImageOps.exif_transpose(stored)
-    except (OSError, Image.DecompressionBombError) as error:
-        raise RlcapError(f"cannot read the image {path}: {error}") from error
+    with _opened(path) as stored:
+        image = ImageOps.exif_transpose(stored)
     if image.mode.startswith("I;16"):  # Pillow would clip these to white instead of scaling.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def image_size(path: Path) -> tuple[int, int]:
+    """The width and height that `open_image` gives, without decoding the photograph."""
+    with _opened(path) as stored:
+        lies_on_its_side = stored.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return stored.size[::-1] if lies_on_its_side else stored.size
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path) as stored:
+            yield stored
+    except (OSError, Image.DecompressionBombError) as error:
+        raise RlcapError(f"cannot read the image {path}: {error}") from error
 
 
 def find_images(folder: Path) -> list[Path]:

@@ -9,6 +9,9 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from rlcap.graphs.asg import Box
+from rlcap.vision.pooling import pool_boxes
+
 _SIZE = 64
 _DIRECTIONS = 12
 _PALETTE = torch.cartesian_prod(*[torch.linspace(0, 1, 3)] * 3)
@@ -29,7 +32,9 @@ class PixelEncoder:
     def resize(self, image: Image.Image) -> np.ndarray:
         return np.asarray(image.resize((_SIZE, _SIZE), Image.Resampling.BILINEAR))
 
-    def encode(self, pixels: Sequence[np.ndarray]) -> np.ndarray:
+    def encode(
+        self, pixels: Sequence[np.ndarray], boxes: Sequence[Sequence[Box]]
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
         darkness = 1 - torch.from_numpy(np.stack(pixels)).permute(0, 3, 1, 2).contiguous() / 255
         ink = darkness.amax(1, keepdim=True)
         down, right = torch.gradient(F.avg_pool2d(ink, 3, stride=1, padding=1), dim=(2, 3))
@@ -37,12 +42,21 @@ class PixelEncoder:
         edges = ink.new_zeros(len(ink), _DIRECTIONS, _SIZE, _SIZE)
         edges.scatter_(1, direction % _DIRECTIONS, torch.hypot(down, right))
 
-        colour, amount, edges = (F.avg_pool2d(x, _SIZE // 2) for x in (darkness, ink, edges))
-        shades = _soft_bins(colour / amount.clamp(min=1e-6), _PALETTE, 0.25)
-        sizes = _soft_bins(amount.sqrt(), _AMOUNTS, 0.05)
-        quarters = torch.cat([shades, sizes, F.normalize(edges, dim=1)], 1) * (amount > 0.01)
+        maps = torch.cat([darkness, ink, edges], 1)
+        quarters = _describe(F.avg_pool2d(maps, _SIZE // 2))
         views = quarters, quarters.sum(2), quarters.sum(3)
-        return torch.cat([view.flatten(1) for view in views], 1).numpy()
+        in_boxes = torch.cat(list(map(pool_boxes, maps, boxes)))
+        described = _describe(in_boxes[:, :, None, None]).flatten(1)
+        by_image = [part.numpy() for part in described.split(list(map(len, boxes)))]
+        return torch.cat([view.flatten(1) for view in views], 1).numpy(), by_image
+
+
+def _describe(means: Tensor) -> Tensor:
+    """From the mean darkness, ink and edges of some places, [images, channels, rows, columns]."""
+    colour, amount, edges = means.split([3, 1, _DIRECTIONS], 1)
+    shades = _soft_bins(colour / amount.clamp(min=1e-6), _PALETTE, 0.25)
+    sizes = _soft_bins(amount.sqrt(), _AMOUNTS, 0.05)
+    return torch.cat([shades, sizes, F.normalize(edges, dim=1)], 1) * (amount > 0.01)
 
 
 def _soft_bins(values: Tensor, centres: Tensor, width: float) -> Tensor:

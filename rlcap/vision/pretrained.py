@@ -1,6 +1,7 @@
 """Image features from any transformers vision encoder."""
 
 from collections.abc import Sequence
+from math import isqrt
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,9 @@ import torch
 from PIL import Image
 
 from rlcap.errors import RlcapError
+from rlcap.graphs.asg import Box
 from rlcap.hardware import Hardware
+from rlcap.vision.pooling import pool_boxes
 
 
 class PretrainedEncoder:
@@ -39,17 +42,28 @@ class PretrainedEncoder:
         return np.asarray(image.resize(self._size, Image.Resampling.BICUBIC))
 
     @torch.inference_mode()
-    def encode(self, pixels: Sequence[np.ndarray]) -> np.ndarray:
+    def encode(
+        self, pixels: Sequence[np.ndarray], boxes: Sequence[Sequence[Box]]
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
         # Permuted but not copied, this is the channels-last layout that convolutions prefer.
         batch = torch.from_numpy(np.stack(pixels)).to(self._hardware.device).permute(0, 3, 1, 2)
         with self._hardware.autocast():
             output = self._model(pixel_values=(batch / 255 - self._mean) / self._std)
         hidden = output.last_hidden_state.float()
         if hidden.ndim == 4:
-            return hidden.mean((2, 3)).cpu().numpy()
-        summary = output.get("pooler_output") if self._has_pooler else None
-        summary = hidden[:, 0] if summary is None else summary.float()
-        return torch.cat([summary, hidden.mean(1)], 1).cpu().numpy()
+            pooled, grids = hidden.mean((2, 3)), hidden
+        else:
+            summary = output.get("pooler_output") if self._has_pooler else None
+            summary = hidden[:, 0] if summary is None else summary.float()
+            pooled, grids = torch.cat([summary, hidden.mean(1)], 1), self._patches(hidden)
+        by_image = map(pool_boxes, grids, boxes)
+        return pooled.cpu().numpy(), [vectors.cpu().numpy() for vectors in by_image]
+
+    def _patches(self, tokens: torch.Tensor) -> torch.Tensor:
+        """The tokens as a map. Any summary and register tokens come first, and are left out."""
+        (width, height), count = self._size, tokens.shape[1]
+        rows, columns = isqrt(count * height // width), isqrt(count * width // height)
+        return tokens[:, count - rows * columns :].mT.unflatten(2, (rows, columns))
 
 
 def _load_vision_model(name: str) -> tuple[torch.nn.Module, bool]:

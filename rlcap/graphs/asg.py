@@ -1,0 +1,94 @@
+"""Abstract scene graphs: which boxes a caption should mention, how fully, and in what relations."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from rlcap.errors import RlcapError
+
+Box = tuple[float, float, float, float]
+"""x1, y1, x2, y2"""
+Size = tuple[float, float]
+"""Width and height."""
+
+_ROUNDING = 1.0  # Pixels. Some tools count them from 1.
+
+
+class GraphObject(NamedTuple):
+    box: Box
+    attributes: tuple[str | None, ...] = ()
+    """A label for each attribute, or None where it has none."""
+    name: str | None = None
+
+
+class GraphRelation(NamedTuple):
+    subject: int  # Both ends are places in Graph.objects.
+    object: int
+    name: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Graph:
+    """Boxes and their relations. Labels are optional: rewards use them, and policies never do."""
+
+    objects: tuple[GraphObject, ...]
+    relations: tuple[GraphRelation, ...] = ()
+    size: Size | None = None
+    """That of the frame in whose pixels the boxes are given."""
+    place: str = field(default="the graph", compare=False, repr=False)
+    """Where it was read, for error messages."""
+    overhangs: bool = field(default=False, compare=False, repr=False)
+    """Whether its source, such as Visual Genome, lets boxes reach beyond the frame."""
+
+    def __post_init__(self) -> None:
+        if not self.objects:
+            raise RlcapError(f"{self.place}: a graph needs at least one object")
+        for index, ((left, top, right, bottom), _, _) in enumerate(self.objects):
+            if not (left < right and top < bottom):
+                raise RlcapError(
+                    f"{self.place}, objects[{index}]: {_spell(self.objects[index].box)} is no box; "
+                    "give its corners [x1, y1, x2, y2], with x1 < x2 and y1 < y2"
+                )
+        for index, (*ends, _) in enumerate(self.relations):
+            for end in ends:
+                if not 0 <= end < len(self.objects):
+                    raise RlcapError(
+                        f"{self.place}, relations[{index}]: there is no object {end}; "
+                        f"they are numbered from 0 to {len(self.objects) - 1}"
+                    )
+
+    def inside(self, photograph: Size) -> "Graph":
+        """This graph on a photograph, in whose pixels it is unless it has a `size` of its own."""
+        width, height = size = self.size or photograph
+        objects = []
+        for index, one in enumerate(self.objects):
+            left, top, right, bottom = one.box
+            box = max(left, 0), max(top, 0), min(right, width), min(bottom, height)
+            beyond = max(-left, -top, right - width, bottom - height)
+            if box[0] >= box[2] or box[1] >= box[3] or (beyond > _ROUNDING and not self.overhangs):
+                raise RlcapError(
+                    f"{self.place}, objects[{index}]: the box {_spell(one.box)} does not lie "
+                    f"inside the photograph, which is {width:g} x {height:g} pixels"
+                )
+            objects.append(one._replace(box=box))
+        return replace(self, objects=tuple(objects), size=size)
+
+    def regions(self) -> list[Box]:
+        """Each object's box, then the box around each relation, as fractions of the frame."""
+        width, height = self.size or (1, 1)
+        corners = (one.box for one in self.objects)
+        boxes = [(x1 / width, y1 / height, x2 / width, y2 / height) for x1, y1, x2, y2 in corners]
+        return boxes + [enclose(boxes[one.subject], boxes[one.object]) for one in self.relations]
+
+    def without_labels(self) -> "Graph":
+        objects = (GraphObject(one.box, (None,) * len(one.attributes)) for one in self.objects)
+        relations = (GraphRelation(one.subject, one.object) for one in self.relations)
+        return replace(self, objects=tuple(objects), relations=tuple(relations))
+
+
+def enclose(*boxes: Box) -> Box:
+    lefts, tops, rights, bottoms = zip(*boxes, strict=True)
+    return min(lefts), min(tops), max(rights), max(bottoms)
+
+
+def _spell(box: Box) -> str:
+    return f"[{', '.join(f'{edge:g}' for edge in box)}]"
