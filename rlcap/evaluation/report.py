@@ -68,7 +68,7 @@ class Report:
             "signatures": self.signatures,
         }
         present = {key: value for key, value in details.items() if value}
-        return json.dumps(_without_nan(self.scores | present), indent=2)
+        return json.dumps(without_nan(self.scores | present), indent=2)
 
     def write_results(self, path: PathLike) -> None:
         """The captions, as COCO results."""
@@ -80,7 +80,7 @@ class Report:
         with Path(path).open("x", encoding="utf-8") as file:
             for row, image_id in enumerate(self.image_ids):
                 scores = {name: values[row] for name, values in self.per_image.items()}
-                file.write(json.dumps({"image_id": image_id} | _without_nan(scores)) + "\n")
+                file.write(json.dumps({"image_id": image_id} | without_nan(scores)) + "\n")
 
     def __str__(self) -> str:
         signs = ", ".join(
@@ -93,26 +93,30 @@ class Report:
         compared = ["difference", "95% interval", "p"] if self.differences else []
         yield ["metric", "score", "95% interval", *compared, "signature"]
         for name, value in self.scores.items():
-            row = [name, _figure(value), _span(self.intervals.get(name))]
+            row = [name, format_score(value), format_interval(self.intervals.get(name))]
             if gap := self.differences.get(name):
-                row += [_figure(gap.difference, "+"), _span(gap.interval), f"{gap.p_value:.3f}"]
+                row += [
+                    format_score(gap.difference, "+"),
+                    format_interval(gap.interval),
+                    f"{gap.p_value:.3f}",
+                ]
             yield [*row, self.signatures[name]]
 
 
-def _figure(value: float, sign: str = "") -> str:
+def format_score(value: float, sign: str = "") -> str:
     return "-" if math.isnan(value) else f"{value:{sign}.4f}"
 
 
-def _span(interval: Interval | None) -> str:
+def format_interval(interval: Interval | None) -> str:
     if interval is None or math.isnan(interval[0]):
         return "-"
     return f"{interval[0]:.4f} to {interval[1]:.4f}"
 
 
-def _without_nan(value: Any) -> Any:
+def without_nan(value: Any) -> Any:
     """JSON has no NaN. A SPICE category that the references lack becomes null."""
     if isinstance(value, dict):
-        return {key: _without_nan(item) for key, item in value.items()}
+        return {key: without_nan(item) for key, item in value.items()}
     if isinstance(value, tuple):
-        return [_without_nan(item) for item in value]
+        return [without_nan(item) for item in value]
     return None if isinstance(value, float) and math.isnan(value) else value
