@@ -4,14 +4,16 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 from pathlib import Path
 from typing import Any
 
+from rlcap.data.asg2cap import Layout
+from rlcap.data.asg2cap_features import copy_layout_features
 from rlcap.data.captions import read_captions
 from rlcap.data.dataset import Dataset
 from rlcap.data.entities import add_entity_graphs
-from rlcap.data.example import SPLITS
+from rlcap.data.example import SPLITS, Example
 from rlcap.data.feature_files import copy_features
 from rlcap.data.graph_table import index_graphs
 from rlcap.data.locating import locate_features, locate_images
@@ -46,40 +48,83 @@ def prepare(
     Features are computed from `images` by `encoder`, or read from `features`. With both
     folders, the features are read and the photographs serve rewards and TensorBoard.
     `entities` is Flickr30k Entities, whose boxes give each caption a graph.
-    `seed` draws the splits that the captions do not give.
+    `captions` may be the annotation folder of the asg2cap layout, whose ready features are
+    `features` and `box_features`. `seed` draws the splits that the captions do not give.
     """
-    if images is None and features is None:
-        raise RlcapError("give a folder of photographs (--images) or of features (--features)")
-    if features is not None and encoder is not None:
-        raise RlcapError("--encoder computes features from --images; leave it out with --features")
+    source, out = Path(captions).expanduser(), Path(out).expanduser()
+    images, features, entities, box_features = map(
+        _path, (images, features, entities, box_features)
+    )
+    _check_options(source, images, features, encoder, entities, box_features)
     hardware = Hardware.choose(device, precision)
-    out = Path(out).expanduser()
     with new_data_folder(out) as folder:
-        examples = assign_splits(read_captions(Path(captions)), Path(captions), seed)
-        photographs = [] if images is None else locate_images(examples, Path(images))
-        if entities is not None:
-            add_entity_graphs(examples, Path(entities).expanduser())
-        for example, photograph in zip(examples, photographs, strict=False):
-            if any(example.graphs):
-                size = image_size(photograph)
-                example.graphs = [graph and graph.inside(size) for graph in example.graphs]
+        layout = Layout(source, features, box_features) if source.is_dir() else None
+        examples = layout.read_examples() if layout else read_captions(source)
+        examples = assign_splits(examples, source, seed)
+        photographs = locate_images(examples, images) if images else []
+        if entities:
+            add_entity_graphs(examples, entities)
+        if layout and features:  # First, since these files say what frame the boxes are in.
+            copy_layout_features(layout, examples, folder)
+        _fit_graphs(examples, photographs)
         graphs, regions = index_graphs(example.graphs for example in examples)
-        if features is None:
+        description = None
+        if not features:
             name = encoder or DEFAULT_ENCODER
             description = _encode(photographs, regions, name, hardware, folder)
-        else:
-            description = None
-            copy_features(locate_features(examples, Path(features)), folder)
+        elif not layout:
+            copy_features(locate_features(examples, features), folder)
         if images is not None:
             for example, photograph in zip(examples, photographs, strict=True):
                 example.image = Path(os.path.relpath(photograph, images)).as_posix()
-        image_folder = None if images is None else Path(images)
-        write_records(folder, examples, graphs, description, image_folder)
+        write_records(folder, examples, graphs, description, images)
     counts = Counter(example.split for example in examples)
     sizes = ", ".join(f"{counts[split]:,} {split}" for split in SPLITS)
     with_graphs = f", with {len(graphs):,} graphs" if graphs else ""
     logger.info(f"Prepared {out}: {sizes} images{with_graphs}.")
     return open_data(out)
+
+
+def _path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path).expanduser()
+
+
+def _check_options(
+    source: Path,
+    images: Path | None,
+    features: Path | None,
+    encoder: str | None,
+    entities: Path | None,
+    box_features: Path | None,
+) -> None:
+    if box_features and not source.is_dir():
+        raise RlcapError(
+            f"--box-features goes with the asg2cap layout's annotation folder, and {source} is "
+            "not a folder"
+        )
+    if source.is_dir():
+        layout = f"{source} is a folder, so it is read as the asg2cap layout"
+        if bool(features) != bool(box_features):
+            raise RlcapError(
+                f"{layout}: give both --features and --box-features, or --images alone"
+            )
+        if entities:
+            raise RlcapError(f"{layout}, which has graphs of its own; leave out --entities")
+    if not images and not features:
+        raise RlcapError("give a folder of photographs (--images) or of features (--features)")
+    if features and encoder is not None:
+        raise RlcapError("--encoder computes features from --images; leave it out with --features")
+
+
+def _fit_graphs(examples: Sequence[Example], photographs: Sequence[Path]) -> None:
+    """Check each graph against its own frame, or else its photograph's, and cut it to that."""
+    for example, photograph in zip_longest(examples, photographs):
+        if any(example.graphs):
+            size = photograph and image_size(photograph)
+            example.graphs = [
+                graph.inside(frame) if graph and (frame := graph.size or size) else graph
+                for graph in example.graphs
+            ]
 
 
 def _encode(

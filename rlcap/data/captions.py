@@ -1,4 +1,4 @@
-"""Caption files: our JSON Lines, COCO, Karpathy and Flickr token files."""
+"""Caption files: our JSON Lines, COCO, Karpathy, Visual Genome and Flickr token files."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -7,6 +7,8 @@ from typing import Any
 from unicodedata import normalize
 
 from rlcap.data.example import Example
+from rlcap.data.fields import require
+from rlcap.data.visual_genome import is_visual_genome, read_visual_genome
 from rlcap.errors import RlcapError
 from rlcap.graphs.asg import Graph
 from rlcap.graphs.asg_json import parse_graph
@@ -22,35 +24,25 @@ SPLIT_NAMES = {
 }
 _NATIVE_KEYS = ("image", "image_id", "captions", "split", "graphs")
 _FLICKR_LINE = re.compile(r"\s*(?P<image>[^\t]+?)#\d+\s+(?P<caption>[^\t]*)\s*")
-_KINDS = {str: "text", int: "a whole number", list: "a list"}
 
 
 def read_captions(path: Path) -> list[Example]:
     """Read a caption file of any known format: one example an image, in the file's order."""
     text = read_text(path)
     if not text.lstrip().startswith(("{", "[")):
-        return _merge(_read_flickr(text, path), path)
+        return merge_records(_read_flickr(text, path), path)
     values = parse_json_values(text, path)
     document = values[0][1] if len(values) == 1 and isinstance(values[0][1], dict) else {}
+    placed = placed_records(values, path)
     if "annotations" in document:
         records = _read_coco(document, path)
     elif "images" in document:
         records = _read_karpathy(document, path)
+    elif placed and is_visual_genome(placed[0][1]):
+        records = read_visual_genome(placed, path)
     else:
-        records = _read_native(placed_records(values, path))
-    return _merge(records, path)
-
-
-def require(record: Any, key: str, place: str, *kinds: type) -> Any:
-    """`record[key]`, which must be there and of one of the `kinds`."""
-    if not isinstance(record, dict):
-        raise RlcapError(f'{place}: expected an object with "{key}", found {record!r:.60}')
-    if key not in record:
-        raise RlcapError(f'{place}: "{key}" is missing (found: {", ".join(record) or "no keys"})')
-    if type(record[key]) not in kinds:
-        wanted = " or ".join(_KINDS[kind] for kind in kinds)
-        raise RlcapError(f'{place}: "{key}" must be {wanted}, not {record[key]!r:.60}')
-    return record[key]
+        records = _read_native(placed)
+    return merge_records(records, path)
 
 
 def _read_native(records: Iterable[tuple[str, Any]]) -> Iterator[Placed]:
@@ -119,7 +111,8 @@ def _read_flickr(text: str, path: Path) -> Iterator[Placed]:
         if not match:
             raise RlcapError(
                 f"{place}: expected a Flickr token line (name.jpg#0, a tab, a caption), found "
-                f"{line!r:.60}. The other known formats are JSON Lines, COCO and Karpathy JSON"
+                f"{line!r:.60}. The other known formats are JSON Lines, and COCO, Karpathy and "
+                "Visual Genome JSON"
             )
         yield place, Example(match["image"], match["image"], [match["caption"]])
 
@@ -133,7 +126,7 @@ def _split(record: dict[str, Any], place: str) -> str | None:
     return SPLIT_NAMES[name.strip().lower()]
 
 
-def _merge(records: Iterable[Placed], path: Path) -> list[Example]:
+def merge_records(records: Iterable[Placed], path: Path) -> list[Example]:
     """Check each record's captions, and gather the records of one image."""
     by_image: dict[str, Example] = {}
     by_id: dict[str, Example] = {}

@@ -1,4 +1,4 @@
-"""Graphs from Flickr30k Entities: the parser finds a caption's objects, and Entities their boxes."""
+"""Graphs from Flickr30k Entities: the parser finds the objects, and Entities their boxes."""
 
 import logging
 import re
@@ -33,7 +33,7 @@ class _Sentence(NamedTuple):
 
 def add_entity_graphs(examples: Sequence[Example], source: Path) -> None:
     """Give a graph to each caption that Entities has. An object with no box gets the frame's."""
-    if any(example.graphs for example in examples):
+    if any(any(example.graphs) for example in examples):
         raise RlcapError("these captions have graphs of their own; leave out --entities")
     # Flickr8k's file names add a suffix to the photograph's number.
     ids = [PurePosixPath(example.image).stem.partition("_")[0] for example in examples]
@@ -49,6 +49,7 @@ def add_entity_graphs(examples: Sequence[Example], source: Path) -> None:
         except (ElementTree.ParseError, ValueError) as error:
             raise RlcapError(f"{source}: cannot read {key}.xml and .txt ({error})") from error
         sentences = [_read_sentence(line, chains) for line in lines]
+        example.graphs = []
         for caption in example.captions:
             graph, found = _ground(tokenize(caption), sentences, size, f"{source}, {key}.xml")
             example.graphs.append(graph)

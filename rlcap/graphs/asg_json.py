@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from rlcap.errors import RlcapError
 from rlcap.graphs.asg import Graph, GraphObject, GraphRelation
@@ -26,8 +27,8 @@ def parse_graph(value: Any, place: str) -> Graph:
     size = None if value.get("size") is None else _numbers(value, "size", place, "width, height")
     if size and min(size) <= 0:
         raise RlcapError(f'{place}: "size" must be above 0, not {value["size"]}')
-    objects = tuple(_object(*item) for item in _items(value, "objects", place))
-    relations = tuple(_relation(*item) for item in _items(value, "relations", place))
+    objects = tuple(_object(*item) for item in placed_items(value, "objects", place))
+    relations = tuple(_relation(*item) for item in placed_items(value, "relations", place))
     return Graph(objects, relations, size, place)
 
 
@@ -41,9 +42,9 @@ def _object(value: Any, place: str) -> GraphObject:
             f'{place}: "attributes" must be a count from 0 to {_MOST_ATTRIBUTES} or a list of '
             f"words, not {attributes!r:.60}"
         )
-    labels = tuple(_label(attribute, place) for attribute in attributes)
+    labels = tuple(parse_label(attribute, place) for attribute in attributes)
     box = _numbers(value, "box", place, "x1, y1, x2, y2")
-    return GraphObject(box, labels, _label(value.get("name"), place))
+    return GraphObject(box, labels, parse_label(value.get("name"), place))
 
 
 def _relation(value: Any, place: str) -> GraphRelation:
@@ -54,7 +55,7 @@ def _relation(value: Any, place: str) -> GraphRelation:
         )
     if value[0] == value[1]:
         raise RlcapError(f"{place}: this relates the object {value[0]} to itself")
-    label = _label(value[2], place) if len(value) == 3 else None
+    label = parse_label(value[2], place) if len(value) == 3 else None
     return GraphRelation(int(value[0]), int(value[1]), label)
 
 
@@ -69,7 +70,8 @@ def _check_keys(value: Any, place: str, required: str, *optional: str) -> None:
         raise RlcapError(f'{place}: "{required}" is missing')
 
 
-def _items(value: dict[str, Any], key: str, place: str) -> list[tuple[Any, str]]:
+def placed_items(value: dict[str, Any], key: str, place: str) -> list[tuple[Any, str]]:
+    """The items of an optional list, each with its place."""
     items = [] if value.get(key) is None else value[key]
     if not isinstance(items, list):
         raise RlcapError(f'{place}: "{key}" must be a list, not {items!r:.60}')
@@ -84,10 +86,10 @@ def _numbers(value: dict[str, Any], key: str, place: str, names: str) -> Any:
     return tuple(numbers)
 
 
-def _label(value: Any, place: str) -> str | None:
+def parse_label(value: Any, place: str) -> str | None:
     if not isinstance(value, str | None):
         raise RlcapError(f"{place}: a label must be text, not {value!r:.60}")
-    return " ".join((value or "").split()) or None
+    return " ".join(normalize("NFC", value or "").split()) or None
 
 
 def _is_number(value: Any) -> bool:
