@@ -118,7 +118,7 @@ def _open_runs(paths: Sequence[PathLike], checkpoint: str) -> list[Run]:
 
 def _check_pairing(runs: Sequence[Run], split: str, data: DataLike, per_graph: bool) -> bool:
     """Refuse runs whose examples differ. Returns whether the examples are graphs."""
-    by_graph = [per_graph or getattr(run.policy_class(), "needs_graphs", False) for run in runs]
+    by_graph = [per_graph or run.policy_class().needs_graphs for run in runs]
     if len(set(by_graph)) > 1:
         raise RlcapError(
             f"{runs[by_graph.index(True)].folder} captions graphs and "
