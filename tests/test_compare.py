@@ -216,10 +216,10 @@ def test_per_graph_scores(tmp_path):
     run = rlcap.train(scenes, out=tmp_path / "run", trainer=trainer, policy_settings={"width": 16})
     options = {"split": "val", "data": scenes, "per_graph": True}
     report = rlcap.evaluate(run.run, metrics="cider", **options)
-    for name in ("CIDEr", "graph_coverage", "G_object"):
+    for name in report.scores:
         comparison = compare(run.run, run.run, metric=name, **options)
         assert comparison.examples == len(report.image_ids) > 6
-        assert comparison.runs[1].score == report[name]
+        assert comparison.runs[1].score == pytest.approx(report[name], nan_ok=True)
 
 
 def test_names_stay_text(tuned, tmp_path):

@@ -9,6 +9,7 @@ from rlcap.data.store import DataLike
 from rlcap.errors import RlcapError
 from rlcap.evaluation.bootstrap import Difference, paired_test
 from rlcap.evaluation.comparison import Comparison, Point, Row, printable
+from rlcap.evaluation.diversity import DIVERSITY
 from rlcap.evaluation.report import Report
 from rlcap.folders import PathLike
 from rlcap.training.checkpoints import Checkpoint
@@ -28,7 +29,7 @@ _SCORES = {
     "meteor": ["METEOR"],
     "spice": ["SPICE_fast", *(f"SPICE_fast_{name}" for name in _SPICE_CATEGORIES)],
 }
-_GRAPH_SCORES = ["graph_coverage", "G_object", "G_attribute", "G_relation"]
+_GRAPH_SCORES = ["graph_coverage", "G_object", "G_attribute", "G_relation", "G_sum", *DIVERSITY]
 
 
 def compare(
