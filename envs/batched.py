@@ -15,8 +15,8 @@ from rlcap.data.dataset import Dataset
 from rlcap.data.store import DataLike, open_data
 from rlcap.errors import RlcapError, require_range
 from rlcap.rewards.episodes import spell
-from rlcap.rewards.reward import Reward
-from rlcap.rewards.specs import RewardLike
+from rlcap.rewards.reward import Reward, examples_for
+from rlcap.rewards.specs import RewardLike, parse_reward
 from rlcap.text.vocabulary import Vocabulary, WordVocabulary
 
 Observation = dict[str, Tensor]
@@ -48,7 +48,8 @@ class CaptionVectorEnv(VectorEnv):
         max_length: int | None = None,
         device: torch.device | str = "cpu",
     ) -> None:
-        self.data = open_data(data)
+        reward = parse_reward(reward)
+        self.data = examples_for(reward, open_data(data))
         self.vocabulary = vocabulary or WordVocabulary.build(self.data.training_captions)
         if max_length is None:
             max_length = natural_length(self.data, self.vocabulary)

@@ -10,7 +10,7 @@ from rlcap.errors import require_range
 from rlcap.modeling.head import WordHead
 from rlcap.modeling.layers import Linear, WordLinear, lstm_update
 from rlcap.modeling.policy import Policy
-from rlcap.modeling.standardize import Standardize
+from rlcap.modeling.standardize import Standardize, training_sample
 from rlcap.text.vocabulary import Vocabulary
 
 State = tuple[Tensor, Tensor]
@@ -54,7 +54,7 @@ class NIC(Policy):
             self.from_hidden.bias[width : 2 * width] += _FORGET_BIAS
 
     def calibrate(self, data: Dataset) -> None:
-        self.standardize.calibrate(data)
+        self.standardize.fit(training_sample(data, self.device).pooled)
         self.head.calibrate(data.sample_captions(), self.vocabulary)
 
     def encode(self, batch: Batch) -> Tensor:

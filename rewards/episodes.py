@@ -13,6 +13,7 @@ from torch import Tensor
 from rlcap.data.dataset import Dataset
 from rlcap.data.example import Example
 from rlcap.errors import RlcapError
+from rlcap.graphs.asg import Graph
 from rlcap.rewards.corpus import END, NO_WORD, UNKNOWN, Candidates, Corpus
 from rlcap.rewards.ngrams import ORDERS
 from rlcap.text.tokenizer import tokenize
@@ -41,6 +42,10 @@ class Setting:
     def columns(self) -> set[str]:
         return {key for example in self.data.examples for key in example.columns}
 
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return INPUTS if self.data.features.graphs is None else (*INPUTS, "graphs")
+
     @cached_property
     def corpus(self) -> Corpus:
         """References with their end token, and document frequencies from training alone."""
@@ -65,7 +70,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class Episodes:
-    """Each name in `INPUTS` is computed only if asked for, and has one entry a caption.
+    """Each of the setting's `inputs` is computed only if asked for, and has one entry a caption.
 
     Rewards get copies, so one that changes its input harms neither the data nor other terms.
     """
@@ -80,7 +85,7 @@ class Episodes:
         return len(self.indices)
 
     def provide(self, name: str) -> Any:
-        if name in INPUTS:
+        if name in self.setting.inputs:
             return getattr(self, name)
         return [deepcopy(record.columns.get(name)) for record in self._records]
 
@@ -110,6 +115,10 @@ class Episodes:
     @property
     def references(self) -> list[list[str]]:
         return [list(record.captions) for record in self._records]
+
+    @property
+    def graphs(self) -> list[Graph | None]:
+        return [record.graphs[0] for record in self._records]
 
     @property
     def ended(self) -> list[bool]:

@@ -1,5 +1,6 @@
 """A weighted sum of terms, over the captions of one data set."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
@@ -8,8 +9,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from rlcap.data.dataset import Dataset
 from rlcap.rewards.episodes import Episodes, Setting
-from rlcap.rewards.specs import RewardLike, parse_reward
-from rlcap.rewards.term import Term
+from rlcap.rewards.specs import RewardLike, TermSpec, parse_reward
+from rlcap.rewards.term import Term, needs_graphs
 from rlcap.text.vocabulary import Vocabulary
 
 
@@ -20,6 +21,14 @@ class Rewards:
     total: Tensor
     terms: dict[str, Tensor]
     """Each term before its weight."""
+
+
+def examples_for(terms: Mapping[str, TermSpec], data: Dataset) -> Dataset:
+    """`data`, with one example a graph if a term asks for `graphs` and no column has that name."""
+    for name, spec in terms.items():
+        if needs_graphs(name, spec) and not any("graphs" in e.columns for e in data.examples):
+            return data.per_graph(f"the reward {name!r}")
+    return data
 
 
 class Reward:

@@ -3,7 +3,8 @@
 import inspect
 import logging
 import traceback
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 
 from rlcap.errors import RlcapError
-from rlcap.rewards.episodes import INPUTS, Episodes, Setting
+from rlcap.rewards.episodes import Episodes, Setting
 from rlcap.rewards.specs import TermSpec
 
 logger = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ class Term:
     def __init__(self, name: str, spec: TermSpec, setting: Setting) -> None:
         self.name, self.weight = name, spec.weight
         self._settings = dict(spec.settings)
-        try:
+        with _building(name):
             self.function: Any = spec.load()
             if inspect.isclass(self.function):
                 wanted = _wanted(self.function, _CONSTRUCTOR_INPUTS, self._settings)
@@ -35,10 +36,10 @@ class Term:
             called = self.function
             if isinstance(called, torch.nn.Module):
                 called = called.to(setting.device).eval().forward
-            self.inputs = _wanted(called, [*INPUTS, *sorted(setting.columns)], self._settings)
-        except (Exception, SystemExit) as error:
-            raise RlcapError(f"the reward {name!r} cannot be used: {_explain(error)}") from error
-        for shadowed in setting.columns & set(INPUTS) & set(self.inputs):
+            self.inputs = _wanted(
+                called, [*setting.inputs, *sorted(setting.columns)], self._settings
+            )
+        for shadowed in setting.columns & set(setting.inputs) & set(self.inputs):
             logger.warning(f"The reward {name!r} gets rlcap's {shadowed!r}, not the data's column.")
         self.signature: str = getattr(self.function, "signature", spec.reference or "from Python")
 
@@ -96,6 +97,26 @@ class Term:
         return torch.tensor(numbers, dtype=torch.float32)
 
 
+def needs_graphs(name: str, spec: TermSpec) -> bool:
+    """Whether a term asks for `graphs`. That must be known before any term is built."""
+    with _building(name):
+        called = spec.load()
+        kind = called if inspect.isclass(called) else type(called)
+        if issubclass(kind, torch.nn.Module):
+            called = kind.forward
+        elif called is kind:
+            called = kind.__call__
+        return "graphs" in inspect.signature(called).parameters and "graphs" not in spec.settings
+
+
+@contextmanager
+def _building(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        raise RlcapError(f"the reward {name!r} cannot be used: {_explain(error)}") from error
+
+
 def _wanted(
     function: Callable[..., Any], offered: Collection[str], settings: Collection[str]
 ) -> list[str]:
@@ -123,7 +144,8 @@ def _explain(error: BaseException) -> str:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if Path(frame.filename).resolve().parent != ours and "importlib" not in frame.filename
+        if Path(frame.filename).resolve().parent != ours
+        and not any(plumbing in frame.filename for plumbing in ("importlib", "contextlib"))
     ]
     frames = [frame for frame in frames if frame.filename == frames[0].filename]
     place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""

@@ -7,19 +7,29 @@ from rlcap.errors import RlcapError
 
 if TYPE_CHECKING:
     from rlcap.commands.caption import caption
+    from rlcap.commands.compare import compare
     from rlcap.commands.evaluate import evaluate
     from rlcap.commands.prepare import prepare
     from rlcap.commands.score import score
     from rlcap.commands.train import resume, train
     from rlcap.data.store import open_data
+    from rlcap.training.grpo import GRPO
+    from rlcap.training.mixer import MIXER
+    from rlcap.training.pg import PolicyGradient
+    from rlcap.training.ppo import PPO
     from rlcap.training.scst import SCST
     from rlcap.training.xe import CrossEntropy
 
 # Imported on first use, so that `rlcap --help` and `rlcap score` do not wait for torch.
 _HOMES = {
     "CrossEntropy": "training.xe",
+    "GRPO": "training.grpo",
+    "MIXER": "training.mixer",
+    "PPO": "training.ppo",
+    "PolicyGradient": "training.pg",
     "SCST": "training.scst",
     "caption": "commands.caption",
+    "compare": "commands.compare",
     "evaluate": "commands.evaluate",
     "open_data": "data.store",
     "prepare": "commands.prepare",
@@ -29,10 +39,15 @@ _HOMES = {
 }
 
 __all__ = [
+    "GRPO",
+    "MIXER",
+    "PPO",
     "SCST",
     "CrossEntropy",
+    "PolicyGradient",
     "RlcapError",
     "caption",
+    "compare",
     "evaluate",
     "open_data",
     "prepare",

@@ -84,6 +84,21 @@ def _caption(run: str, images: list[str], as_json: bool, **options: Any) -> None
     print(json.dumps(results, indent=2) if as_json else "\n".join(lines))
 
 
+def _compare(runs: list[str], as_json: bool, plot: Path | None, **options: Any) -> None:
+    from rlcap.evaluation.comparison import require_plot_file
+
+    if plot:
+        require_plot_file(plot)
+    comparison = rlcap.compare(*runs, **options)
+    if plot:
+        comparison.plot(plot)
+    print(comparison.to_json() if as_json else comparison)
+
+
+def _import(**options: Any) -> None:
+    rlcap.import_checkpoint(**options)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="rlcap", description=rlcap.__doc__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -94,14 +109,18 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(command=function)
         return subparser.add_argument
 
-    hardware, decoding, printing, scoring = (
-        argparse.ArgumentParser(add_help=False) for _ in range(4)
+    hardware, one_run, decoding, on_data, printing, scoring = (
+        argparse.ArgumentParser(add_help=False) for _ in range(6)
     )
     hardware.add_argument("--device", default="auto", help="cpu, cuda, cuda:1... (default: auto)")
     hardware.add_argument("--precision", default="auto", choices=("auto", "fp32", "bf16"))
-    decoding.add_argument("run", metavar="RUN", help="a folder that `rlcap train` wrote")
+    one_run.add_argument("run", metavar="RUN", help="a folder that `rlcap train` wrote")
     decoding.add_argument("--beam", type=int, default=1, help="beam width (default: 1, greedy)")
     decoding.add_argument("--checkpoint", default="best", choices=("best", "last"))
+    on_data.add_argument("--data", help="a prepared data set (default: the run's own)")
+    on_data.add_argument(
+        "--per-graph", action="store_true", help="score each graph against its own caption"
+    )
     printing.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
     scoring.add_argument(
         "--metrics", help=f"any of {','.join(METRICS)} (default: all that can run)"
@@ -111,24 +130,54 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     add = command("prepare", _prepare, "turn captions and photographs into a data set", hardware)
-    add("captions", metavar="CAPTIONS", help="a JSON Lines, COCO, Karpathy or Flickr token file")
+    add(
+        "captions",
+        metavar="CAPTIONS",
+        help="a JSON Lines, COCO, Karpathy, Flickr token or Visual Genome file; an asg2cap folder",
+    )
     add("--images", metavar="DIR", help="the photographs")
-    add("--features", metavar="DIR", help="ready features: a.npy or a.npz for a.jpg")
+    add(
+        "--features",
+        metavar="DIR",
+        help="ready features: a.npy or a.npz for a.jpg; asg2cap's *_ft.npy",
+    )
     add("--out", metavar="DATA", required=True, help="the new folder to write")
     add("--encoder", help=f"a transformers vision model (default: {DEFAULT_ENCODER})")
     add("--entities", metavar="PATH", help="Flickr30k Entities, for graphs: a folder or an archive")
     add("--box-features", metavar="DIR", help="the HDF5 files of the asg2cap layout")
     add("--seed", type=int, default=0, help="draws any split that is not given (default: 0)")
 
+    shared = decoding, printing, hardware
     add = command(
-        "evaluate", _evaluate, "score a run on a split", decoding, scoring, printing, hardware
+        "evaluate", _evaluate, "score a run on a split", one_run, on_data, scoring, *shared
     )
     add("--split", default="test", choices=("train", "val", "test"), help="(default: test)")
-    add("--data", metavar="DATA", help="a prepared data set (default: the run's own)")
     add("--output", type=Path, metavar="FILE", help="write the captions as COCO results")
 
-    add = command("caption", _caption, "caption photographs", decoding, printing, hardware)
+    add = command("caption", _caption, "caption photographs", one_run, *shared)
     add("images", metavar="IMAGE_OR_DIR", nargs="+")
+    add("--graph", action="append", metavar="FILE", help="what to mention; repeat it for more")
+    add(
+        "--draw",
+        nargs="?",
+        const="captions.png",
+        metavar="FILE",
+        help="save a picture of the captions, graphs and attention (default: captions.png)",
+    )
+
+    add = command("compare", _compare, "compare runs in a table and a plot", on_data, *shared)
+    add(
+        "runs", metavar="RUN", nargs="+", help="a run or a --multirun folder; the first is the base"
+    )
+    add("--split", default="val", choices=("train", "val", "test"), help="(default: val)")
+    add("--metric", default="CIDEr", help="any score of `rlcap evaluate` (default: CIDEr)")
+    add("--plot", type=Path, metavar="FILE", help="save the curves as a PNG, SVG or PDF")
+
+    add = command("import", _import, "turn an asg2cap checkpoint into a run")
+    add("checkpoint", metavar="CHECKPOINT", help="a .th file, of which only tensors are read")
+    add("--vocabulary", metavar="FILE", required=True, help="its word2int.json")
+    add("--data", required=True, help="a prepared data set with the features that it was made for")
+    add("--out", metavar="RUN", required=True, help="the new folder to write")
 
     add = command("score", _score, "score any system's captions", scoring, printing)
     add("results", metavar="RESULTS", help="COCO results: a JSON list of {image_id, caption}")

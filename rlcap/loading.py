@@ -16,14 +16,18 @@ import yaml
 from rlcap.errors import RlcapError
 
 
+def list_presets(group: str) -> list[str]:
+    """The options of a packaged config group."""
+    folder = files("rlcap.configs") / group
+    return sorted(file.name.removesuffix(".yaml") for file in folder.iterdir())
+
+
 def read_preset(group: str, name: str) -> dict[str, Any]:
     """One option of a packaged config group, such as `reward=cider`."""
-    options = {
-        file.name.removesuffix(".yaml"): file for file in (files("rlcap.configs") / group).iterdir()
-    }
-    if name not in options:
-        raise RlcapError(f"there is no {group} {name!r}; choose from {', '.join(sorted(options))}")
-    return yaml.safe_load(options[name].read_text(encoding="utf-8"))
+    if name not in (options := list_presets(group)):
+        raise RlcapError(f"there is no {group} {name!r}; choose from {', '.join(options)}")
+    file = files("rlcap.configs") / group / f"{name}.yaml"
+    return yaml.safe_load(file.read_text(encoding="utf-8"))
 
 
 def load_object(reference: str) -> Any:

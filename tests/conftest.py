@@ -41,6 +41,11 @@ def pad(rows):
     return torch.tensor([[*row, *[-1] * (width - len(row))] for row in rows])
 
 
+def noise_for(env, batch, captions):
+    generator = torch.Generator().manual_seed(0)
+    return torch.rand(len(batch), captions, env.max_length, 2, generator=generator)
+
+
 def write_lines(path, records):
     path.write_text("".join(json.dumps(record) + "\n" for record in records), encoding="utf-8")
     return path

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 import torch
-from conftest import CPU, dataset_of, pad
+from conftest import CPU, dataset_of, noise_for, pad
 
 from rlcap.decoding.rollout import roll_out
 from rlcap.decoding.search import beam_search
@@ -49,7 +49,7 @@ def test_a_wide_beam_equals_exhaustive_search(seed):
 @torch.no_grad()
 def test_a_beam_of_one_is_the_greedy_baseline(seed):
     policy, env, batch = make(seed)
-    roll_out(policy, env, batch, 2, torch.Generator(), greedy=True)
+    roll_out(policy, env, batch, noise_for(env, batch, 3), greedy=True)
     assert rows(beam_search(policy, batch, LENGTH, 1)) == rows(env.actions[2::3])
 
 
@@ -58,7 +58,7 @@ def test_the_unknown_word_is_never_written():
     policy, env, batch = make(0)
     banned = torch.tensor(env.vocabulary.banned)
     policy.head.bias[banned] = 100
-    sampled = roll_out(policy, env, batch, 50, torch.Generator(), greedy=True).actions
+    sampled = roll_out(policy, env, batch, noise_for(env, batch, 51), greedy=True).actions
     assert not torch.isin(sampled, banned).any()
     for beam in (1, 3, 50):
         assert not torch.isin(beam_search(policy, batch, LENGTH, beam), banned).any()

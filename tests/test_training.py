@@ -21,6 +21,7 @@ from rlcap.policies.nic import NIC
 from rlcap.training.job import build_trainer
 from rlcap.training.learner import Learner
 from rlcap.training.run import Run
+from rlcap.training.update import Loss
 
 TINY = {"width": 16}
 
@@ -210,7 +211,8 @@ def test_a_checkpoint_that_is_missing_or_does_not_fit_is_an_error(warm, tmp_path
 def test_a_loss_that_is_not_finite_never_reaches_the_weights(warm, tmp_path):
     class Exploding(CrossEntropy):
         def loss(self, update):
-            return super().loss(update) * torch.nan
+            total, tokens = super().loss(update)
+            return Loss(total * torch.nan, tokens)
 
     with pytest.raises(RlcapError, match="not finite"):
         rlcap.train(init=warm.run, trainer=Exploding(steps=3), out=tmp_path / "run")

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from conftest import CPU, dataset_of, pad
+from conftest import CPU, dataset_of, noise_for, pad
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -19,7 +19,7 @@ from rlcap.modeling.policy import Policy
 from rlcap.modeling.unroll import Unroll
 from rlcap.policies.nic import NIC
 from rlcap.training.scst import SCST
-from rlcap.training.trainer import Update
+from rlcap.training.update import Update
 from rlcap.training.xe import CrossEntropy, reference_actions
 
 REFERENCES = [["a dog runs", "a dog"], ["a cat sits down", "the cat"], ["the dog sits"]]
@@ -74,7 +74,8 @@ def test_scst_gradients_equal_a_plain_loop(tie, baseline, temperature, kept, mon
     monkeypatch.setattr(head, "MOST_PROBABILITIES", kept)
     policy, env, batch = make(tie, dropout=0.5)  # Dropout must reach neither side.
     trainer = SCST(samples=4, baseline=baseline, temperature=temperature)
-    loss = trainer.loss(Update(policy.train(), env, batch, torch.Generator().manual_seed(1)))
+    update = Update(policy.train(), env, batch, torch.Generator().manual_seed(1))
+    loss = torch.div(*trainer.loss(update))
 
     actions = env.actions.unflatten(0, (3, -1))[:, :4].flatten(0, 1)
     owners = torch.arange(3).repeat_interleave(4)
@@ -115,7 +116,7 @@ def test_scoring_any_captions_equals_a_plain_loop(rows):
 
 def test_cross_entropy_is_the_mean_over_words_and_ends():
     policy, env, batch = make()
-    loss = CrossEntropy(samples=2).loss(Update(policy, env, batch, torch.Generator()))
+    loss = torch.div(*CrossEntropy(samples=2).loss(Update(policy, env, batch, torch.Generator())))
     owners = torch.tensor([0, 0, 1, 1, 2])
     actions = pad([[*env.vocabulary.encode(c), 0] for group in REFERENCES for c in group])
     expected = -plain_log_probs(policy, batch, owners, actions).sum() / (actions >= 0).sum()
@@ -133,7 +134,7 @@ def test_cross_entropy_takes_references_in_turn_and_cuts_off_long_ones():
 def test_bfloat16_stays_close_with_float32_log_probs_and_gradients():
     policy, env, batch = make(dtype=torch.float32)
     with torch.autocast("cpu", torch.bfloat16):
-        rollout = roll_out(policy, env, batch, 8, torch.Generator().manual_seed(0))
+        rollout = roll_out(policy, env, batch, noise_for(env, batch, 8))
     actions, owners = rollout.actions.flatten(0, 1), torch.arange(3).repeat_interleave(8)
     plain = plain_log_probs(policy, batch, owners, actions)
     assert rollout.log_probs.dtype == torch.float32
@@ -146,7 +147,7 @@ def test_bfloat16_stays_close_with_float32_log_probs_and_gradients():
 
 def test_a_batch_with_no_advantage_has_zero_gradient():
     policy, env, batch = make()
-    rollout = roll_out(policy, env, batch, 2, torch.Generator().manual_seed(0))
+    rollout = roll_out(policy, env, batch, noise_for(env, batch, 2))
     assert not any(g.any() for g in gradients((0 * rollout.log_probs).sum(), policy))
 
 
@@ -194,7 +195,7 @@ class Pointer(Policy):
 def test_another_policy_gets_the_same_path():
     _, env, batch = make()
     policy = Pointer(env.vocabulary, {}).double()
-    rollout = roll_out(policy, env, batch, 5, torch.Generator().manual_seed(0))
+    rollout = roll_out(policy, env, batch, noise_for(env, batch, 5))
     actions = rollout.actions.clamp(min=0)
     read = torch.cat([torch.full((3, 5, 1), env.vocabulary.start), actions[..., :-1]], 2)
     logits = policy.mix(policy.words(read).cumsum(2) * batch.pooled[:, None, None])
@@ -233,7 +234,7 @@ def test_an_examples_samples_do_not_depend_on_its_batch_mates():
 
     def first_example(*indices):
         batch = env.data.batch(torch.tensor(indices), CPU)
-        actions = roll_out(policy, env, batch, 4, torch.Generator().manual_seed(0)).actions[0]
+        actions = roll_out(policy, env, batch, noise_for(env, batch, 4)).actions[0]
         return [row[row >= 0].tolist() for row in actions]
 
     assert first_example(0, 1, 2) == first_example(0, 2)

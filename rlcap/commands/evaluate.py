@@ -19,16 +19,26 @@ def evaluate(
     *,
     split: str = "test",
     data: DataLike = None,
+    per_graph: bool = False,
     beam: int = 1,
     metrics: str | Sequence[str] | None = None,
     checkpoint: str = "best",
     device: str = "auto",
     precision: str = "auto",
 ) -> Report:
-    """Caption every image of a split of the run's data, or of `data`, and score the captions."""
+    """Caption every image of a split of the run's data, or of `data`, and score the captions.
+
+    With `per_graph`, which a graph policy implies, each graph gets a caption, and that is
+    scored against the graph and its own reference.
+    """
     opened, hardware = Run(run), Hardware.choose(device, precision)
     policy = opened.load_policy(checkpoint).to(hardware.device)
     dataset = opened.open_data(data)
+    training = None
+    if dataset.fingerprint == opened.data_fingerprint:
+        training = normal_forms(dataset.training_captions)
+    if per_graph:
+        dataset = dataset.per_graph("--per-graph")
     examples = dataset.split(split)
     scorer = split_scorer(dataset, split, choose_metrics(metrics))
     actions = decode(policy, dataset.features, examples, opened.max_length, hardware, beam)
@@ -36,7 +46,7 @@ def evaluate(
 
     image_ids = [dataset.examples[index].image_id for index in examples.tolist()]
     report = Report.of(image_ids, captions, scorer(captions))
-    is_own_data = dataset.fingerprint == opened.data_fingerprint
-    training = normal_forms(dataset.training_captions) if is_own_data else None
+    if table := dataset.features.graphs:
+        report.graphs = [table.entries[index].caption for index in examples.tolist()]
     report.diagnostics = diagnose(captions, training)
     return report

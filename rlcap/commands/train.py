@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from rlcap.data.dataset import Dataset
 from rlcap.data.store import DataLike, open_data
 from rlcap.envs import CaptionVectorEnv
 from rlcap.errors import RlcapError, require_range
@@ -77,6 +78,7 @@ def train(
     else:
         kind = find_policy(policy or "nic")
         vocabulary = WordVocabulary.build(dataset.training_captions, min_count)
+    dataset = kind.examples_of(dataset)
     settings = with_defaults(kind, policy_settings or {}, "policy")
     env = CaptionVectorEnv(1, dataset, terms, "train", vocabulary, max_length, hardware.device)
     job = Job(
@@ -94,9 +96,11 @@ def train(
         validate_every=validate_every,
         checkpoint_every=checkpoint_every,
     )
-    model = _first_policy(job, kind, env)
+    model = _first_policy(job, kind, dataset, env)
     dataset.split("val")  # Data that has none is refused while nothing is written yet.
-    return _carry_out(Run.create(folder, job, dataset, vocabulary), job, model, env, hardware)
+    return _carry_out(
+        Run.create(folder, job, dataset, vocabulary), job, model, dataset, env, hardware
+    )
 
 
 def resume(
@@ -128,6 +132,7 @@ def resume(
         )
     if dataset.source != opened.data:
         opened.note_moved_data(dataset.source)
+    dataset = opened.policy_class().examples_of(dataset)
     job = Job.from_config(config | {"data": dataset.source})
     hardware = Hardware.choose(job.device, job.precision)
     env = CaptionVectorEnv(
@@ -136,27 +141,27 @@ def resume(
     if opened.checkpoint_path("last").exists():
         model = opened.new_policy().to(hardware.device)
     else:
-        model = _first_policy(job, opened.policy_class(), env)
-    return _carry_out(opened, job, model, env, hardware)
+        model = _first_policy(job, opened.policy_class(), dataset, env)
+    return _carry_out(opened, job, model, dataset, env, hardware)
 
 
-def _first_policy(job: Job, kind: type[Policy], env: CaptionVectorEnv) -> Policy:
+def _first_policy(job: Job, kind: type[Policy], data: Dataset, env: CaptionVectorEnv) -> Policy:
     torch.manual_seed(job.seed)
     settings = {name: value for name, value in job.policy.items() if name != "_target_"}
-    policy = kind(env.vocabulary, env.data.features.sizes, **settings)
+    policy = kind(env.vocabulary, data.features.sizes, **settings)
     if job.init:
         Run(job.init).load_weights(policy, "best")
     else:
-        policy.calibrate(env.data)
+        policy.calibrate(data)
     return policy.to(env.device)
 
 
 def _carry_out(
-    run: Run, job: Job, policy: Policy, env: CaptionVectorEnv, hardware: Hardware
+    run: Run, job: Job, policy: Policy, data: Dataset, env: CaptionVectorEnv, hardware: Hardware
 ) -> Outcome:
     logger.info(
         f"Training in {run.folder} on {hardware.device} in {hardware.precision}: "
-        f"{len(env.data.split('train')):,} images, {len(run.vocabulary.words):,} words."
+        f"{env.data.training_images:,} images, {len(run.vocabulary.words):,} words."
     )
     for term in env.reward.terms:
         logger.info(f"Reward {term.name}: {term.weight:g} x {term.signature}")
@@ -164,23 +169,23 @@ def _carry_out(
         with run.writing():
             run.record_rewards(job)
             if job.warm_start and not run.checkpoint_path("last").exists():
-                _warm_up(run, replace(job, trainer=job.warm_start), policy, env, hardware)
+                _warm_up(run, replace(job, trainer=job.warm_start), policy, data, env, hardware)
             return Loop(run, job, policy, env, hardware).train()
     except KeyboardInterrupt:
         logger.warning(f"Interrupted. Continue with: rlcap train resume={run.folder}")
         raise
 
 
-def _warm_up(run: Run, job: Job, policy: Policy, env: CaptionVectorEnv, hardware: Hardware) -> None:
+def _warm_up(
+    run: Run, job: Job, policy: Policy, data: Dataset, env: CaptionVectorEnv, hardware: Hardware
+) -> None:
     """Train `policy` in an ordinary run of its own, inside `run`, and keep its best weights."""
     # CIDEr judges it. A user's reward, for brevity say, could prefer the untrained model.
     reward = parse_reward("cider")
     if job.reward != reward:
-        env = CaptionVectorEnv(
-            1, env.data, reward, "train", env.vocabulary, env.max_length, env.device
-        )
+        env = CaptionVectorEnv(1, data, reward, "train", env.vocabulary, env.max_length, env.device)
     job, folder = replace(job, warm_start=None, reward=reward), run.folder / "warm_start"
-    warm = Run(folder) if folder.exists() else Run.create(folder, job, env.data, run.vocabulary)
+    warm = Run(folder) if folder.exists() else Run.create(folder, job, data, run.vocabulary)
     with warm.writing():
         Loop(warm, job, policy, env, hardware).train()
     warm.load_weights(policy, "best")

@@ -21,7 +21,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rlcap.errors import RlcapError
 from rlcap.folders import require_vacant
-from rlcap.loading import read_preset
+from rlcap.loading import list_presets, read_preset
 
 logger = logging.getLogger(__name__)
 
@@ -92,7 +92,8 @@ def _run_job(config: DictConfig) -> None:
 def _chosen_policy(policy: dict[str, Any], given: set[str], has_init: bool) -> dict[str, Any]:
     """With `init=`, only what the user chose counts. The rest comes from that run."""
     if has_init:
-        default = read_preset("policy", "nic")
+        presets = (read_preset("policy", name) for name in list_presets("policy"))
+        default = next((one for one in presets if one["_target_"] == policy.get("_target_")), {})
         named = {key.removeprefix("policy.") for key in given if key.startswith("policy.")}
         named |= {"_target_"} if "policy" in given else set()
         policy = {k: v for k, v in policy.items() if k in named or v != default.get(k)}

@@ -34,7 +34,7 @@ class Features:
     @property
     def sizes(self) -> dict[str, int]:
         """The width of each kind of feature that is present."""
-        boxes = self.graphs and self.graphs.features
+        boxes = None if self.graphs is None else self.graphs.features
         kinds = {"pooled": self.pooled, "regions": self.regions, "boxes": boxes}
         return {kind: array.shape[1] for kind, array in kinds.items() if array is not None}
 

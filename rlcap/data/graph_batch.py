@@ -2,35 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rlcap.data.graph_table import GraphEntry
-from rlcap.graphs.asg import Graph
-
-OBJECT, ATTRIBUTE, RELATION = ROLES = range(3)
-
-
-class Node(NamedTuple):
-    role: int
-    region: int
-    """Its place in `Graph.regions()`. An attribute has that of its object."""
-    order: int
-    """An object's attributes are numbered from 1. Other nodes have 0."""
-
-
-def list_nodes(graph: Graph) -> list[Node]:
-    """Each object followed by its attributes, and then the relations."""
-    nodes = [
-        Node(ATTRIBUTE if order else OBJECT, place, order)
-        for place, one in enumerate(graph.objects)
-        for order in range(len(one.attributes) + 1)
-    ]
-    first = len(graph.objects)
-    return nodes + [Node(RELATION, first + place, 0) for place in range(len(graph.relations))]
+from rlcap.graphs.asg import ATTRIBUTE, OBJECT, Node
 
 
 @dataclass(frozen=True)
@@ -57,7 +35,7 @@ class GraphBatch:
         nodes: list[Node] = []
         rows, boxes, attributes, relations, counts = [], [], [], [], []
         for _, _, graph, own_rows in entries:
-            own, regions, objects = list_nodes(graph), graph.regions(), []
+            own, regions, objects = graph.nodes(), graph.regions(), []
             for index, (role, region, _) in enumerate(own, len(nodes)):
                 rows.append(own_rows[region])
                 boxes.append(regions[region])

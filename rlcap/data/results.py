@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from rlcap.data.captions import require
 from rlcap.data.example import Example
+from rlcap.data.fields import require
 from rlcap.errors import RlcapError, name_some
 from rlcap.text.files import parse_json_values, placed_records, read_text
 

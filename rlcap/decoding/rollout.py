@@ -1,16 +1,19 @@
 """Playing episodes: a policy writes captions in the environment."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from rlcap.data.dataset import Batch
-from rlcap.decoding.sampling import draw, sampling_noise
+from rlcap.decoding.sampling import draw
 from rlcap.envs import CaptionVectorEnv
 from rlcap.modeling.policy import Policy
 from rlcap.modeling.prefix_tree import PrefixTree
+from rlcap.rewards.reward import Rewards
 
 
 @dataclass(frozen=True)
@@ -19,58 +22,101 @@ class Rollout:
 
     actions: Tensor
     """-1 after a caption's end."""
+    mask: Tensor
+    """True for every action that was drawn: the end action too, but not those of a prefix."""
     log_probs: Tensor
-    """With gradient, from the very distribution that was sampled. 0 after the end."""
+    """With gradient, from the very distribution that was sampled. 0 outside `mask`."""
     rewards: Tensor
     terms: dict[str, Tensor]
     """Each term of the reward, before its weight."""
     greedy_rewards: Tensor | None
     """[examples, 1], if the greedy captions were asked for."""
+    read_outputs: Callable[[], Tensor]
 
     @cached_property
-    def mask(self) -> Tensor:
-        """True for every action taken, the end action included."""
-        return self.actions >= 0
+    def outputs(self) -> Tensor:
+        """What the policy chose each action from, [examples, samples, time, width]. No gradient."""
+        return self.read_outputs()
 
 
 def roll_out(
     policy: Policy,
     env: CaptionVectorEnv,
     batch: Batch,
-    samples: int,
-    generator: torch.Generator,
+    noise: Tensor,
     *,
     greedy: bool = False,
     temperature: float = 1.0,
+    prefix: Tensor | None = None,
 ) -> Rollout:
-    """Sample captions for each example. With `greedy`, its greedy caption rides along."""
-    group = samples + greedy
-    device = batch.device
-    owners = torch.arange(len(batch), device=device).repeat_interleave(group)
-    is_greedy = torch.arange(len(owners), device=device) % group == samples
-    noise = sampling_noise(len(owners), env.max_length, generator).to(device)
+    """Sample a caption for each row of uniform `noise`, [examples, captions, max_length, 2].
 
-    env.reset(options={"examples": batch.indices.repeat_interleave(group)})
-    tree = PrefixTree(policy, batch, owners, temperature)
-    for time in range(env.max_length):
-        probabilities = tree.probabilities()
-        chosen = draw(probabilities, tree.nodes, noise[tree.live, time])
-        if greedy:
-            best = is_greedy[tree.live]
-            chosen[best] = probabilities.index_select(0, tree.nodes[best]).argmax(1)
-        actions = torch.zeros_like(owners).index_put_((tree.live,), chosen)
-        observation, rewards, terminated, _, info = env.step(actions)
-        if terminated[0]:
-            break
-        tree.advance(observation["token"], info["writing"])
+    With `greedy`, each example's last caption is its greedy one, which rides along. An example's
+    captions all start with its row of `prefix`, which is padded with -1.
+    """
+    group = noise.shape[1]
+    samples = group - greedy
+    rows = torch.arange(len(batch) * group, device=batch.device)
+    owners, is_greedy = rows // group, rows % group == samples if greedy else None
+    prefix = None if prefix is None else prefix[owners]
+    tree, earned = play(
+        policy, env, batch, owners, noise.flatten(0, 1), temperature, prefix, is_greedy
+    )
+    actions = env.actions
+    mask, log_probs = actions >= 0, tree.log_probs(actions)
+    if prefix is not None:
+        mask &= torch.arange(mask.shape[1], device=mask.device) >= (prefix >= 0).sum(1)[:, None]
+        log_probs = log_probs * mask
 
-    def sampled(rows: Tensor) -> Tensor:
-        return rows.unflatten(0, (len(batch), group))[:, :samples]
+    def sampled(values: Tensor) -> Tensor:
+        return values.unflatten(0, (len(batch), group))[:, :samples]
 
     return Rollout(
-        actions=sampled(env.actions),
-        log_probs=sampled(tree.log_probs(env.actions)),
-        rewards=sampled(rewards),
-        terms={name: sampled(values) for name, values in info["terms"].items()},
-        greedy_rewards=rewards.view(-1, group)[:, samples:] if greedy else None,
+        actions=sampled(actions),
+        mask=sampled(mask),
+        log_probs=sampled(log_probs),
+        rewards=sampled(earned.total),
+        terms={name: sampled(values) for name, values in earned.terms.items()},
+        greedy_rewards=earned.total.view(-1, group)[:, samples:] if greedy else None,
+        read_outputs=lambda: sampled(tree.outputs()),
     )
+
+
+def play(
+    policy: Policy,
+    env: CaptionVectorEnv,
+    batch: Batch,
+    owners: Tensor,
+    noise: Tensor,
+    temperature: float,
+    prefix: Tensor | None = None,
+    is_greedy: Tensor | None = None,
+) -> tuple[PrefixTree, Rewards]:
+    """One episode for each of `owners`, from `noise` [episodes, max_length, 2], as one batch.
+
+    The state after a prefix is computed once, and every episode that has it goes on from there.
+    """
+    options = {"examples": batch.indices[owners.cpu()], "prefix": prefix}
+    observation, info = env.reset(options=options)
+    tree = PrefixTree(policy, batch, owners, temperature)
+    if prefix is not None:
+        # The environment starts after the shortest prefix, and the policy has to catch up.
+        for tokens in prefix.T[: int(observation["position"][0])]:
+            tree.probabilities()
+            tree.advance(tokens, info["writing"])
+        prefix = F.pad(prefix, (0, env.max_length), value=-1)
+    while True:
+        time, live, nodes = env.actions.shape[1], tree.live, tree.nodes
+        if prefix is not None:
+            is_free = prefix[live, time] < 0
+            live, nodes = live[is_free], nodes[is_free]
+        probabilities = tree.probabilities()
+        chosen = draw(probabilities, nodes, noise[live, time])
+        if is_greedy is not None:
+            best = is_greedy[live]
+            chosen[best] = probabilities.index_select(0, nodes[best]).argmax(1)
+        actions = torch.zeros_like(owners).index_put_((live,), chosen)
+        observation, rewards, terminated, _, info = env.step(actions)
+        if terminated[0]:
+            return tree, Rewards(rewards, info["terms"])
+        tree.advance(observation["token"], info["writing"])

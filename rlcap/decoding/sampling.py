@@ -7,11 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def sampling_noise(captions: int, max_length: int, generator: torch.Generator) -> Tensor:
-    """[captions, time, 2], drawn on the CPU so that a seed means the same on any device."""
-    return torch.rand(captions, max_length, 2, generator=generator)
-
-
 def draw(probabilities: Tensor, rows: Tensor, noise: Tensor) -> Tensor:
     """One action for each entry of `rows`, from that row of `probabilities`.
 

@@ -29,6 +29,8 @@ class Report:
     differences: dict[str, Difference] = field(default_factory=dict)
     """These scores less those of the system they were compared with."""
     diagnostics: dict[str, float] = field(default_factory=dict)
+    graphs: Sequence[int] = ()
+    """Where each caption is for a graph: the place of that graph's caption among its image's."""
     resampled: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
     """Each score on the bootstrap's draws, which are the same for any report on these images."""
 
@@ -61,7 +63,8 @@ class Report:
 
     def to_json(self) -> str:
         details = {
-            "images": len(self.image_ids),
+            "images": len(set(self.image_ids)),
+            "graphs": len(self.graphs),
             "intervals": self.intervals,
             "differences": {name: asdict(gap) for name, gap in self.differences.items()},
             "diagnostics": self.diagnostics,
@@ -72,22 +75,29 @@ class Report:
 
     def write_results(self, path: PathLike) -> None:
         """The captions, as COCO results."""
-        pairs = zip(self.image_ids, self.captions, strict=True)
+        results = [self._key(row) | {"caption": text} for row, text in enumerate(self.captions)]
         with Path(path).open("x", encoding="utf-8") as file:
-            json.dump([{"image_id": key, "caption": text} for key, text in pairs], file, indent=1)
+            json.dump(results, file, indent=1)
 
     def write_per_image(self, path: PathLike) -> None:
         with Path(path).open("x", encoding="utf-8") as file:
-            for row, image_id in enumerate(self.image_ids):
+            for row in range(len(self.image_ids)):
                 scores = {name: values[row] for name, values in self.per_image.items()}
-                file.write(json.dumps({"image_id": image_id} | without_nan(scores)) + "\n")
+                file.write(json.dumps(self._key(row) | without_nan(scores)) + "\n")
+
+    def _key(self, row: int) -> dict[str, Any]:
+        return {"image_id": self.image_ids[row]} | (
+            {"graph": self.graphs[row]} if self.graphs else {}
+        )
 
     def __str__(self) -> str:
         signs = ", ".join(
             f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
             for name, value in self.diagnostics.items()
         )
-        return f"{format_table(self._rows())}\n\n{len(self.image_ids):,} images: {signs}"
+        graphs = f"{len(self.graphs):,} graphs of " if self.graphs else ""
+        images = f"{len(set(self.image_ids)):,} images"
+        return f"{format_table(self._rows())}\n\n{graphs}{images}: {signs}"
 
     def _rows(self) -> Iterator[list[str]]:
         compared = ["difference", "95% interval", "p"] if self.differences else []

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rlcap.defaults import METRICS
 from rlcap.errors import RlcapError
-from rlcap.rewards.corpus import Corpus
+from rlcap.rewards.corpus import Candidates, Corpus
 from rlcap.rewards.meteor import JAVA_ADVICE, has_java
 from rlcap.rewards.metric import Metric, Score
 
@@ -42,20 +42,22 @@ class Scorer:
     ) -> None:
         """CIDEr's frequencies come from `documents`, or else from the `references`."""
         if documents is None:
-            self._corpus = Corpus(references)
+            self.corpus = Corpus(references)
         else:
-            self._corpus = Corpus(
+            self.corpus = Corpus(
                 [*references, *documents],
                 documents=range(len(references), len(references) + len(documents)),
                 documents_name=documents_name,
             )
         # Each is imported only if asked for: the SPICE parser takes a moment to load.
         self._metrics: list[Metric] = [
-            pkgutil.resolve_name(METRICS[name])(self._corpus) for name in metrics
+            pkgutil.resolve_name(METRICS[name])(self.corpus) for name in metrics
         ]
 
     def __call__(self, captions: Sequence[str]) -> dict[str, Score]:
-        candidates = self._corpus.candidates(captions)
+        return self.score(self.corpus.candidates(captions))
+
+    def score(self, candidates: Candidates) -> dict[str, Score]:
         return {
             name: score
             for metric in self._metrics

@@ -10,6 +10,8 @@ Box = tuple[float, float, float, float]
 Size = tuple[float, float]
 """Width and height."""
 
+OBJECT, ATTRIBUTE, RELATION = ROLES = range(3)
+
 _ROUNDING = 1.0  # Pixels. Some tools count them from 1.
 
 
@@ -24,6 +26,14 @@ class GraphRelation(NamedTuple):
     subject: int  # Both ends are places in Graph.objects.
     object: int
     name: str | None = None
+
+
+class Node(NamedTuple):
+    role: int
+    region: int
+    """Its place in `Graph.regions()`. An attribute has that of its object."""
+    order: int
+    """An object's attributes are numbered from 1. Other nodes have 0."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +88,16 @@ class Graph:
         corners = (one.box for one in self.objects)
         boxes = [(x1 / width, y1 / height, x2 / width, y2 / height) for x1, y1, x2, y2 in corners]
         return boxes + [enclose(boxes[one.subject], boxes[one.object]) for one in self.relations]
+
+    def nodes(self) -> list[Node]:
+        """Each object followed by its attributes, and then the relations."""
+        nodes = [
+            Node(ATTRIBUTE if order else OBJECT, place, order)
+            for place, one in enumerate(self.objects)
+            for order in range(len(one.attributes) + 1)
+        ]
+        first = len(self.objects)
+        return nodes + [Node(RELATION, first + place, 0) for place in range(len(self.relations))]
 
     def without_labels(self) -> "Graph":
         objects = (GraphObject(one.box, (None,) * len(one.attributes)) for one in self.objects)

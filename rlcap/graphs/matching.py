@@ -55,7 +55,7 @@ class ConceptGraph:
         """Join `name` to the most similar node, or found a new one."""
         if name in self._node_named:
             return self._node_named[name]
-        concept = _concept(name)
+        concept = concept_of(name)
         if similar := self.nodes_matching(concept):
             place = max(similar, key=lambda other: _synset_overlap(concept, self.nodes[other]))
             self.nodes[place] |= concept
@@ -123,13 +123,13 @@ def _f1(matched: int, said: int, wanted: int) -> float:
 
 
 @lru_cache(maxsize=1 << 16)
-def _concept(phrase: str) -> Concept:
+def concept_of(phrase: str) -> Concept:
     return frozenset({phrase, *synsets(phrase)})
 
 
 def _merge(concepts: list[Concept], phrase: str) -> None:
     """Pool `phrase` into the first concept that it matches, or add it."""
-    concept = _concept(phrase)
+    concept = concept_of(phrase)
     for place, other in enumerate(concepts):
         if not concept.isdisjoint(other):
             concepts[place] = other | concept

@@ -54,11 +54,11 @@ class WordLinear(Linear):
 def lstm_update(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
     """The new hidden and cell state, from summed gate inputs in the order of `nn.LSTMCell`."""
     input, forget, candidate, output = at_least_float32(gates).chunk(4, dim=-1)
-    cell = torch.addcmul(forget.sigmoid() * cell, input.sigmoid(), _tanh(candidate))
-    return output.sigmoid() * _tanh(cell), cell
+    cell = torch.addcmul(forget.sigmoid() * cell, input.sigmoid(), tanh(candidate))
+    return output.sigmoid() * tanh(cell), cell
 
 
-def _tanh(input: Tensor) -> Tensor:
+def tanh(input: Tensor) -> Tensor:
     # PyTorch's sigmoid is three times as fast as its tanh on a CPU.
     return (input + input).sigmoid().mul(2).sub_(1)
 

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from rlcap.data.dataset import Batch, Dataset
+from rlcap.errors import RlcapError
 from rlcap.modeling.head import Head
 from rlcap.modeling.prefix_tree import PrefixTree
 from rlcap.text.vocabulary import Vocabulary
@@ -24,6 +25,8 @@ class Policy(nn.Module, ABC):
 
     head: Head
     """Turns the outputs of `step` into a distribution over actions."""
+    needs_graphs: ClassVar[bool] = False
+    """Whether it reads `batch.graphs`. Each of its examples is then one graph of an image."""
 
     def __init__(self, vocabulary: Vocabulary, feature_sizes: Mapping[str, int]) -> None:
         super().__init__()
@@ -33,6 +36,19 @@ class Policy(nn.Module, ABC):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    @classmethod
+    def examples_of(cls, data: Dataset) -> Dataset:
+        """`data` in the form that this policy reads."""
+        if not cls.needs_graphs:
+            return data
+        per_graph = data.per_graph(f"the policy {cls.__name__}")
+        if "boxes" not in per_graph.features.sizes:
+            raise RlcapError(
+                f"the policy {cls.__name__} needs features for the boxes of its graphs; prepare "
+                f"{data.source} again from --images, without --features"
+            )
+        return per_graph
 
     def calibrate(self, data: Dataset) -> None:
         """Take statistics from the training split, once, before training from scratch."""
@@ -55,6 +71,10 @@ class Policy(nn.Module, ABC):
     def select(self, state: Any, rows: Tensor) -> Any:
         """Repeat, reorder or drop rows of a state. A model with its own cache overrides this."""
         return tree_map_only(Tensor, lambda part: part.index_select(0, rows), state)
+
+    def attention(self, state: Any) -> Tensor:
+        """Where the step that gave `state` looked, [rows, nodes]. It serves pictures only."""
+        raise NotImplementedError
 
     def score(
         self, batch: Batch, owners: Tensor, actions: Tensor, temperature: float = 1.0

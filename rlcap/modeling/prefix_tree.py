@@ -70,12 +70,11 @@ class PrefixTree:
         trunks = branches >> 32
         self._owners = self._owners[trunks]
         with self._unroll.active():
-            self._step(self._policy.select(self._state, trunks), branches & 0xFFFFFFFF)
+            self._step(self._policy.select(self.state, trunks), branches & 0xFFFFFFFF)
 
     def log_probs(self, actions: Tensor) -> Tensor:
         """Log-probabilities [captions, time] of the actions taken, and 0 after each end."""
-        outputs, captions, nodes = (torch.cat(part) for part in zip(*self._levels, strict=True))
-        times = torch.cat([torch.full_like(level[1], t) for t, level in enumerate(self._levels)])
+        outputs, captions, times, nodes = self._history()
         known = self._probabilities if len(self._probabilities) == len(self._levels) else None
         with self._unroll.active():
             chosen = self._policy.head.log_probs(
@@ -83,7 +82,20 @@ class PrefixTree:
             )
         return chosen.new_zeros(actions.shape).index_put((captions, times), chosen)
 
+    @torch.no_grad()
+    def outputs(self) -> Tensor:
+        """The head's input for every action, [captions, time, width], and 0 after each end."""
+        outputs, captions, times, nodes = self._history()
+        shape = len(self._levels[0][1]), len(self._levels), outputs.shape[1]
+        return outputs.new_zeros(shape).index_put_((captions, times), outputs[nodes])
+
+    def _history(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Every node's output, and for every action its caption, time and node."""
+        outputs, captions, nodes = (torch.cat(part) for part in zip(*self._levels, strict=True))
+        times = torch.cat([torch.full_like(level[1], t) for t, level in enumerate(self._levels)])
+        return outputs, captions, times, nodes
+
     def _step(self, state: Any, tokens: Tensor) -> None:
-        self._outputs, self._state = self._policy.step(self._context, state, tokens, self._owners)
+        self._outputs, self.state = self._policy.step(self._context, state, tokens, self._owners)
         self._levels.append((self._outputs, self.live, self.nodes + self._node_count))
         self._node_count += len(tokens)

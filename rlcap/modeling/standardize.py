@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from rlcap.data.dataset import Dataset
+from rlcap.data.dataset import Batch, Dataset
 
 _MOST_EXAMPLES = 10_000
 
 
 class Standardize(nn.Module):
-    """Centres and scales each pooled feature by its statistics in the training split."""
+    """Centres and scales each feature by its statistics in the training split."""
 
     mean: Tensor
     scale: Tensor
@@ -19,12 +19,16 @@ class Standardize(nn.Module):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
 
-    def calibrate(self, data: Dataset) -> None:
-        train = data.split("train")
-        features = data.batch(train[:: len(train) // _MOST_EXAMPLES + 1], self.mean.device).pooled
+    def fit(self, features: Tensor) -> None:
         variance, self.mean = torch.var_mean(features, dim=0, correction=0)
         # The floor keeps a feature that is nearly constant in training from exploding later.
         self.scale = (variance + 0.1 * variance.mean() + 1e-12).rsqrt()
 
     def forward(self, features: Tensor) -> Tensor:
         return (features - self.mean) * self.scale
+
+
+def training_sample(data: Dataset, device: torch.device) -> Batch:
+    """Evenly spaced training examples, enough for statistics."""
+    train = data.split("train")
+    return data.batch(train[:: len(train) // _MOST_EXAMPLES + 1], device)

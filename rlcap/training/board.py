@@ -3,22 +3,20 @@
 import logging
 import textwrap
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from rlcap.data.dataset import Dataset
 from rlcap.errors import RlcapError
+from rlcap.training.validation import Validated
+from rlcap.vision.drawing import caption_panel, contact_sheet, graph_panel, shrink
 
 logger = logging.getLogger(__name__)
-
-_SHOWN = 8
-_TILE = 192
-_STRIP = 76
 
 
 class Board:
@@ -28,13 +26,11 @@ class Board:
         # What an interrupted run wrote after its last checkpoint is about to be written again.
         self._writer = SummaryWriter(str(folder), purge_step=first_step, flush_secs=2)
         self._pending: dict[str, list[Tensor | float]] = defaultdict(list)
-        self._examples = [data.examples[index] for index in examples[:_SHOWN]]
+        self._examples = [data.examples[index] for index in examples]
         self._pictures: list[Image.Image] = []
         try:
             if data.open_image:
-                size = _TILE, _TILE
-                pictures = map(data.open_image, examples[:_SHOWN])
-                self._pictures = [ImageOps.pad(p, size, color="white") for p in pictures]
+                self._pictures = [shrink(data.open_image(index)) for index in examples]
         except RlcapError as error:  # Training needs only the features.
             logger.warning(f"TensorBoard will show no photographs: {error}")
 
@@ -51,9 +47,11 @@ class Board:
         self._writer.flush()
         return means
 
-    def show_validation(
-        self, step: int, figures: Mapping[str, float], captions: Sequence[str]
-    ) -> None:
+    def mark(self, step: int, tag: str, value: float) -> None:
+        self._writer.add_scalar(tag, value, step)
+
+    def show_validation(self, step: int, validated: Validated) -> None:
+        figures, captions, traces = validated
         for name, value in figures.items():
             self._writer.add_scalar(f"val/{name}", value, step)
         lines = []
@@ -63,22 +61,14 @@ class Board:
         # Indented, it is a code block, so that Markdown and HTML in a caption stay text.
         self._writer.add_text("captions", textwrap.indent("\n".join(lines), "    "), step)
         if self._pictures:
-            sheet = np.asarray(_contact_sheet(self._pictures, captions))
+            if traces:
+                graphs = (graph for example in self._examples for graph in example.graphs if graph)
+                panels = map(graph_panel, self._pictures, graphs, traces)
+            else:
+                panels = map(caption_panel, self._pictures, captions)
+            sheet = np.asarray(contact_sheet(list(panels)))
             self._writer.add_image("photographs", sheet, step, dataformats="HWC")
         self._writer.flush()
 
     def close(self) -> None:
         self._writer.close()
-
-
-def _contact_sheet(pictures: Sequence[Image.Image], captions: Sequence[str]) -> Image.Image:
-    across, pitch = 4, _TILE + 8
-    down = -(-len(pictures) // across)
-    sheet = Image.new("RGB", (across * pitch, down * (_TILE + _STRIP)), "white")
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
-    for index, (picture, caption) in enumerate(zip(pictures, captions, strict=False)):
-        left, top = index % across * pitch, index // across * (_TILE + _STRIP)
-        sheet.paste(picture, (left, top))
-        text = textwrap.fill(caption, 30, max_lines=4)
-        pen.multiline_text((left + 2, top + _TILE + 2), text, "black", font, spacing=2)
-    return sheet

@@ -19,10 +19,14 @@ class Checkpoint:
     weights: dict[str, Tensor]
     progress: dict[str, Any]
     optimizer: dict[str, Tensor] = field(default_factory=dict)
+    learner: dict[str, Tensor] = field(default_factory=dict)
 
     def save(self, path: Path) -> None:
-        parts = {"weights": self.weights, "optimizer": self.optimizer}
+        parts = {"weights": self.weights, "optimizer": self.optimizer, "learner": self.learner}
         tensors = {f"{p}/{k}": v.contiguous() for p in parts for k, v in parts[p].items()}
+        for name, tensor in tensors.items():
+            if name.startswith("weights") and not tensor.isfinite().all():
+                raise RlcapError(f"{name} is not finite, so {path} was not written")
         try:
             with replacing(path) as scratch:
                 save_file(tensors, scratch, {"progress": json.dumps(self.progress)})
@@ -33,7 +37,7 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
-        parts: dict[str, dict[str, Tensor]] = {"weights": {}, "optimizer": {}}
+        parts: dict[str, dict[str, Tensor]] = {"weights": {}, "optimizer": {}, "learner": {}}
         try:
             with safe_open(path, "pt") as file:
                 progress = json.loads(file.metadata()["progress"])

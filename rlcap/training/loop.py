@@ -14,10 +14,9 @@ from rlcap.training.board import Board
 from rlcap.training.checkpoints import Checkpoint
 from rlcap.training.interrupts import deferred_interrupts
 from rlcap.training.job import Job
-from rlcap.training.learner import Learner
+from rlcap.training.learner import Learner, Record
 from rlcap.training.outcome import Outcome, Progress
 from rlcap.training.run import Run
-from rlcap.training.trainer import Update
 from rlcap.training.validation import Validation
 
 logger = logging.getLogger(__name__)
@@ -46,9 +45,12 @@ class Loop:
         if self._run.checkpoint_path("last").exists():
             checkpoint = self._run.load_weights(learner.policy, "last")
             learner.optimizer.restore(checkpoint.optimizer)
+            learner.restore(checkpoint.learner)
+            if learner.start:
+                Checkpoint.load(self._run.start_path).load_into(learner.start, self._run.start_path)
             saved = Progress(**checkpoint.progress)
         first_step = saved.step + 1 if saved else 0
-        examples = self._validation.examples.tolist()
+        examples = self._validation.shown.tolist()
         self._board = Board(self._run.folder, first_step, learner.env.data, examples)
         with closing(self._board), deferred_interrupts() as interrupts:
             progress = saved or self._begin()
@@ -65,6 +67,8 @@ class Loop:
         """The model as it starts is the one to beat."""
         figures = self._validate(0)
         progress = Progress(step=0, before=figures, best=figures, best_step=0, last=figures)
+        if self._learner.start:
+            Checkpoint(self._learner.start.state_dict(), {}).save(self._run.start_path)
         self._save("best", progress)
         self._save("last", progress)
         return progress
@@ -73,12 +77,15 @@ class Loop:
         total, first = self._learner.total_steps, progress.step
         with tqdm(desc=self._name, initial=first, total=total, unit="update", disable=None) as bar:
             for step in range(first + 1, total + 1):
+                if self._is_out_of_patience(progress):
+                    logger.info(f"{self._name} stops early: no gain since {progress.best_step}.")
+                    break
                 started, cpu_started = time.perf_counter(), time.process_time()
-                update = self._learner.step(step - 1)
-                update.log("train/seconds_per_update", time.perf_counter() - started)
-                update.log("train/cpu_seconds_per_update", time.process_time() - cpu_started)
-                self._board.accumulate(update.curves)
-                self._watch_terms(update, step - first, step == total)
+                record = self._learner.step(step - 1)
+                record.curves["train/seconds_per_update"] = time.perf_counter() - started
+                record.curves["train/cpu_seconds_per_update"] = time.process_time() - cpu_started
+                self._board.accumulate(record.curves)
+                self._watch_terms(record, step - first, step == total)
                 progress.step = step
                 bar.update()
 
@@ -87,8 +94,10 @@ class Loop:
                     if progress.last["reward"] > progress.best["reward"]:
                         progress.best, progress.best_step = progress.last, step
                         self._save("best", progress)
+                    self._board.mark(step, "val/since_best", self._since_best(progress))
+                is_last = step == total or self._is_out_of_patience(progress)
                 stopping = bool(interrupts)
-                saving = stopping or step % self._checkpoint_every == 0 or step == total
+                saving = stopping or step % self._checkpoint_every == 0 or is_last
                 if saving or step % _PLOT_EVERY == 0:
                     means = self._board.plot(step)
                     shown = "reward/sample" if "reward/sample" in means else "train/loss"
@@ -98,9 +107,17 @@ class Loop:
                 if stopping:
                     raise KeyboardInterrupt
 
+    def _since_best(self, progress: Progress) -> int:
+        """Validations since the best one."""
+        return (progress.step - progress.best_step) // self._validate_every
+
+    def _is_out_of_patience(self, progress: Progress) -> bool:
+        patience = self._learner.trainer.patience
+        return patience is not None and self._since_best(progress) >= patience
+
     def _validate(self, step: int) -> dict[str, float]:
-        figures, captions = self._validation(self._learner.policy)
-        self._board.show_validation(step, figures, captions)
+        figures, captions, _ = validated = self._validation(self._learner.policy)
+        self._board.show_validation(step, validated)
         logger.info(
             f"{self._name} {step}/{self._learner.total_steps}: validation reward "
             f"{figures['reward']:.4f}, CIDEr {figures['CIDEr']:.4f}, {captions[0]!r}"
@@ -108,16 +125,18 @@ class Loop:
         return figures
 
     def _save(self, which: str, progress: Progress) -> None:
-        optimizer = self._learner.optimizer.tensors() if which == "last" else {}
-        checkpoint = Checkpoint(self._learner.policy.state_dict(), asdict(progress), optimizer)
+        learner = self._learner
+        rest = (learner.optimizer.tensors(), learner.tensors()) if which == "last" else ()
+        checkpoint = Checkpoint(learner.policy.state_dict(), asdict(progress), *rest)
         checkpoint.save(self._run.checkpoint_path(which))
 
-    def _watch_terms(self, update: Update, updates: int, is_last: bool) -> None:
+    def _watch_terms(self, record: Record, updates: int, is_last: bool) -> None:
         if updates > _UPDATES_TO_VARY:
             return
-        for name, varied in update.varied.items():
+        for name, varied in record.varied.items():
             self._has_varied[name] = self._has_varied.get(name) or bool(varied)
-            if not self._has_varied[name] and (is_last or updates == _UPDATES_TO_VARY):
+        for name, has_varied in self._has_varied.items():
+            if not has_varied and (is_last or updates == _UPDATES_TO_VARY):
                 logger.warning(
                     f"The reward {name!r} never varied between captions of an image in "
                     f"{updates} updates, so it teaches nothing. If it pays for something rare, "

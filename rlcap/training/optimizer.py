@@ -1,52 +1,64 @@
-"""Turning a loss into a step of the weights."""
+"""Turning gradients into a step of the weights."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rlcap.errors import RlcapError
+from rlcap.training.critics import Critic
+from rlcap.training.schedules import share_of_peak
 from rlcap.training.trainer import Trainer
-
-_RAMP_STEPS = 30
 
 
 class Optimizer:
     """Fused AdamW with gradient clipping. The rate depends only on the update's number."""
 
-    def __init__(self, policy: nn.Module, trainer: Trainer, total_steps: int) -> None:
+    def __init__(
+        self, policy: nn.Module, critic: Critic | None, trainer: Trainer, total_steps: int
+    ) -> None:
         self._trainer, self._total_steps = trainer, total_steps
-        self._parameters = [p for p in policy.parameters() if p.requires_grad]
+        weights = [p for p in policy.parameters() if p.requires_grad]
+        # Each model is clipped on its own, so that a poor critic cannot slow the policy.
+        self._models = [weights, list(critic.parameters())] if critic else [weights]
         groups: list[dict[str, Any]] = [
-            {"params": [p for p in self._parameters if p.ndim > 1]},
-            {"params": [p for p in self._parameters if p.ndim <= 1], "weight_decay": 0.0},
+            {"params": [p for p in weights if p.ndim > 1], "weight_decay": trainer.weight_decay},
+            {"params": [p for p in weights if p.ndim <= 1]},
         ]
-        self._adam = torch.optim.AdamW(
-            groups, betas=(0.9, 0.98), weight_decay=trainer.weight_decay, fused=True
-        )
+        self._peaks = [trainer.learning_rate] * 2
+        if critic:
+            groups.append({"params": self._models[1]})
+            self._peaks.append(critic.learning_rate)
+        self._adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
 
     def rate(self, step: int) -> float:
-        ramp = min(_RAMP_STEPS, self._total_steps // 10) + 1
-        remaining = 1 - step / self._total_steps
-        return self._trainer.learning_rate * min((step + 1) / ramp, 1, 2 * remaining)
+        return self._trainer.learning_rate * self._share(step)
 
-    def descend(self, loss: Tensor, step: int) -> Tensor:
-        """Take update number `step`, counted from 0. Return the gradient's norm."""
+    def forget_gradients(self) -> None:
         self._adam.zero_grad()
-        loss.backward()
-        gradients = [p.grad.reshape(-1) for p in self._parameters if p.grad is not None]
-        norm = torch.stack([gradient @ gradient for gradient in gradients]).sum().sqrt()
-        if not (norm + loss.detach()).isfinite():
+
+    def descend(self, loss: Tensor, scale: float, step: int) -> Tensor:
+        """Take update number `step`, counted from 0, along `scale` times the gathered gradients.
+
+        Return the norm of the policy's gradient.
+        """
+        gradients = [[p.grad for p in model if p.grad is not None] for model in self._models]
+        norms = [scale * _norm(own, loss) for own in gradients]
+        if not (sum(norms) + loss).isfinite():
             raise RlcapError(
                 f"update {step + 1} has a loss or gradient that is not finite, so it was not "
                 f"applied; try a learning_rate below {self._trainer.learning_rate:g}"
             )
-        if norm > self._trainer.max_gradient_norm:
-            nn.utils.clip_grads_with_norm_(self._parameters, self._trainer.max_gradient_norm, norm)
-        for group in self._adam.param_groups:
-            group["lr"] = self.rate(step)
+        for own, norm in zip(gradients, norms, strict=True):
+            factor = scale * self._trainer.max_gradient_norm
+            factor /= max(float(norm), self._trainer.max_gradient_norm)
+            if own and factor != 1:
+                torch._foreach_mul_(own, factor)
+        for group, peak in zip(self._adam.param_groups, self._peaks, strict=True):
+            group["lr"] = peak * self._share(step)
         self._adam.step()
-        return norm
+        return norms[0]
 
     def tensors(self) -> dict[str, Tensor]:
         state = self._adam.state_dict()["state"]
@@ -58,3 +70,11 @@ class Optimizer:
             index, key = name.split(".")
             state.setdefault(int(index), {})[key] = value
         self._adam.load_state_dict({**self._adam.state_dict(), "state": state})
+
+    def _share(self, step: int) -> float:
+        return share_of_peak(self._trainer.schedule, step, self._total_steps)
+
+
+def _norm(gradients: Iterable[Tensor], like: Tensor) -> Tensor:
+    flat = (gradient.reshape(-1) for gradient in gradients)
+    return sum((one @ one for one in flat), like.new_zeros(())).sqrt()

@@ -106,6 +106,11 @@ class Run:
             raise RlcapError(f"a checkpoint is best or last, not {which!r}")
         return self.folder / "checkpoints" / f"{which}.safetensors"
 
+    @property
+    def start_path(self) -> Path:
+        """The weights that training began with, where a KL penalty needs them."""
+        return self.folder / "checkpoints" / "start.safetensors"
+
     def load_weights(self, policy: Policy, which: str) -> Checkpoint:
         path = self.checkpoint_path(which)
         if not path.is_file():
@@ -147,6 +152,7 @@ class Run:
                 f"the data {dataset.source} has changed since {self.folder} was trained on it; "
                 "to use it all the same, name it as the data"
             )
+        dataset = self.policy_class().examples_of(dataset)
         self._check_fits(dataset)
         return dataset
 
@@ -156,7 +162,8 @@ class Run:
 
     def _check_fits(self, data: Dataset) -> None:
         same_encoder = not self.encoder or not data.encoder or self.encoder == data.encoder
-        if not same_encoder or self.feature_sizes["pooled"] != data.features.sizes["pooled"]:
+        same_widths = _widths(self.feature_sizes) == _widths(data.features.sizes)
+        if not (same_encoder and same_widths):
             ours = _features(self.encoder, self.feature_sizes)
             theirs = _features(data.encoder, data.features.sizes)
             raise RlcapError(
@@ -184,4 +191,8 @@ def _plain(value: Any) -> Any:
 
 
 def _features(encoder: Mapping[str, Any] | None, sizes: Mapping[str, int]) -> str:
-    return f"{encoder['name'] if encoder else 'ready-made'} features of width {sizes['pooled']}"
+    return f"{encoder['name'] if encoder else 'ready-made'} features of width {_widths(sizes)}"
+
+
+def _widths(sizes: Mapping[str, int]) -> str:
+    return f"{sizes['pooled']}" + (f" and {sizes['boxes']} a box" if "boxes" in sizes else "")

@@ -6,7 +6,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from rlcap.training.trainer import Trainer, Update
+from rlcap.training.trainer import Trainer
+from rlcap.training.update import Loss, Update
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,14 +25,17 @@ class CrossEntropy(Trainer):
     learning_rate: float = 2e-3
     weight_decay: float = 0.1
 
-    def loss(self, update: Update) -> Tensor:
-        policy = update.policy.train()
-        owners, actions = reference_actions(update, self.samples)
-        log_probs = policy.score(update.batch, owners, actions)
-        # An unknown word is read as input, but never taught.
-        banned = torch.tensor(policy.vocabulary.banned, dtype=torch.long, device=actions.device)
-        taught = (actions >= 0) & ~torch.isin(actions, banned)
-        return -(log_probs * taught).sum() / taught.sum().clamp(min=1)
+    def loss(self, update: Update) -> Loss:
+        return negative_log_likelihood(update, *reference_actions(update, self.samples))
+
+
+def negative_log_likelihood(update: Update, owners: Tensor, actions: Tensor) -> Loss:
+    """With dropout. An unknown word is read as input, but never taught."""
+    policy = update.policy.train()
+    log_probs = policy.score(update.batch, owners, actions)
+    banned = torch.tensor(policy.vocabulary.banned, dtype=torch.long, device=actions.device)
+    taught = (actions >= 0) & ~torch.isin(actions, banned)
+    return Loss(-(log_probs * taught).sum(), taught.sum().clamp(min=1))
 
 
 def reference_actions(update: Update, most: int) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,20 @@
+# Group relative policy optimisation (Shao et al. 2024).
+_target_: rlcap.training.grpo.GRPO
+epochs: 2
+steps: null              # exactly this many updates, whatever epochs and min_steps say
+min_steps: 300
+patience: null           # stop after this many validations without a new best
+batch_size: 32           # images
+samples: 5               # captions an image
+accumulate: 1            # pieces a batch, to save memory
+learning_rate: 2.5e-4
+schedule: trapezoid      # or linear, cosine, constant
+weight_decay: 0.0
+max_gradient_norm: 1.0
+temperature: 0.5
+kl: 0.0                  # penalty for straying from the starting model
+entropy: 0.0             # bonus for varied samples
+cross_entropy: 0.0       # weight of the references' likelihood
+reuse: 2                 # updates a rollout
+clip: 0.2
+normalize: true          # divide by the group's standard deviation

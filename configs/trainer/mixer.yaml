@@ -1,0 +1,23 @@
+# MIXER: cross-entropy up to a moving boundary, and REINFORCE after it (Ranzato et al. 2016).
+_target_: rlcap.training.mixer.MIXER
+epochs: 4
+steps: null              # exactly this many updates, whatever epochs and min_steps say
+min_steps: 300
+patience: null           # stop after this many validations without a new best
+batch_size: 32           # images
+samples: 5               # captions an image
+accumulate: 1            # pieces a batch, to save memory
+learning_rate: 2.5e-4
+schedule: trapezoid      # or linear, cosine, constant
+weight_decay: 0.0
+max_gradient_norm: 1.0
+temperature: 0.5
+kl: 0.0                  # penalty for straying from the starting model
+entropy: 0.0             # bonus for varied samples
+cross_entropy: 0.0       # weight of the references' likelihood
+critic_rate: 3.0e-3
+critic_warm_up: 0.02     # share of the updates in which only the critic learns
+critic_hint: true        # show the critic what the image's other captions earned
+anneal: 0.25             # share of the updates after which the boundary is at 0
+delta: 3                 # words by which the boundary moves
+prefix_weight: 0.1       # of the cross-entropy before the boundary

@@ -1,0 +1,36 @@
+"""Group relative policy optimisation (Shao et al. 2024)."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from rlcap.decoding.rollout import Rollout
+from rlcap.training.clipped import Clipped
+from rlcap.training.reinforce import above_the_others
+from rlcap.training.update import Update
+
+_LEAST_SPREAD = 1e-4
+
+
+@dataclass(frozen=True, kw_only=True)
+class GRPO(Clipped):
+    """A caption's advantage is its reward's standard score among its image's samples.
+
+    That is biased by design: it weighs each image by one over its rewards' spread.
+    """
+
+    normalize: bool = True
+    """Divide by the standard deviation. Without that, the gradient points where SCST's does."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_a_group("samples are compared within a group, so GRPO")
+
+    def judge(self, update: Update, rollout: Rollout) -> tuple[Tensor, float]:
+        rewards = rollout.rewards
+        update.log("reward/baseline", rewards)
+        # The reward less the group's mean, with no rounding error for the division to magnify.
+        advantages = above_the_others(rewards) * (1 - 1 / self.samples)
+        if self.normalize:
+            advantages /= rewards.std(1, keepdim=True) + _LEAST_SPREAD
+        return advantages[:, :, None], 0.0

@@ -1,0 +1,113 @@
+"""Pictures of photographs with their captions and graphs."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from functools import cache
+from string import ascii_lowercase
+
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from rlcap.graphs.asg import ATTRIBUTE, RELATION, Box, Graph
+
+Trace = list[tuple[str, int]]
+"""Each word of a caption, and the place in `Graph.nodes()` of the node that it looked at."""
+
+_ACROSS = 4
+_GAP = 12
+_TILE = 192
+_PANEL = 300
+_LINE = 40
+_OBJECT_COLORS = ("#0072b2", "#d55e00", "#008a65", "#b4539a", "#8c6d00", "#2f8fc4")
+_RELATION_COLOR = "#555555"
+
+
+def contact_sheet(panels: Sequence[Image.Image]) -> Image.Image:
+    width, height = (max(sizes) + _GAP for sizes in zip(*(p.size for p in panels), strict=True))
+    size = min(len(panels), _ACROSS) * width, math.ceil(len(panels) / _ACROSS) * height
+    sheet = Image.new("RGB", (size[0] + _GAP, size[1] + _GAP), "white")
+    for index, panel in enumerate(panels):
+        sheet.paste(panel, (_GAP + index % _ACROSS * width, _GAP + index // _ACROSS * height))
+    return sheet
+
+
+def shrink(photograph: Image.Image) -> Image.Image:
+    """No larger than any panel needs."""
+    return ImageOps.contain(photograph, (_PANEL, _PANEL))
+
+
+def caption_panel(photograph: Image.Image, caption: str) -> Image.Image:
+    panel = Image.new("RGB", (_TILE, _TILE + 68), "white")
+    panel.paste(ImageOps.pad(photograph, (_TILE, _TILE), color="white"))
+    text = textwrap.fill(caption, 30, max_lines=4)
+    ImageDraw.Draw(panel).multiline_text((2, _TILE + 2), text, "black", _font(13), spacing=2)
+    return panel
+
+
+def graph_panel(photograph: Image.Image, graph: Graph, trace: Trace) -> Image.Image:
+    """The graph on the photograph, and below it each word over the name of its node.
+
+    Objects have their number, attributes a letter after it, and relations both their ends.
+    """
+    picture, tags = shrink(photograph), _tags(graph)
+    placed, line, left = [], 0, 0.0
+    for word, node in trace:
+        width = max(_font(16).getlength(word), _font(11).getlength(tags[node][0]))
+        line, left = (line + 1, 0) if left and left + width > _PANEL else (line, left)
+        placed.append((left + width / 2, picture.height + 8 + line * _LINE, word, *tags[node]))
+        left += width + 7
+
+    panel = Image.new("RGB", (_PANEL, picture.height + 8 + (line + 1) * _LINE), "white")
+    _draw_graph(picture, graph, tags)
+    panel.paste(picture)
+    pen = ImageDraw.Draw(panel)
+    for centre, top, word, tag, color in placed:
+        pen.text((centre, top), word, color, _font(16), "ma")
+        pen.text((centre, top + 20), tag, color, _font(11), "ma")
+    return panel
+
+
+def _tags(graph: Graph) -> list[tuple[str, str]]:
+    """Each node's name and colour."""
+    tags = []
+    for role, region, order in graph.nodes():
+        if role == RELATION:
+            subject, target, _ = graph.relations[region - len(graph.objects)]
+            tags.append((f"{subject}>{target}", _RELATION_COLOR))
+        else:
+            letter = ascii_lowercase[(order - 1) % 26] if role == ATTRIBUTE else ""
+            tags.append((f"{region}{letter}", _OBJECT_COLORS[region % len(_OBJECT_COLORS)]))
+    return tags
+
+
+def _draw_graph(picture: Image.Image, graph: Graph, tags: Sequence[tuple[str, str]]) -> None:
+    pen, (width, height) = ImageDraw.Draw(picture), (edge - 1 for edge in picture.size)
+    pen.rectangle((0, 0, width, height), outline="#cccccc")
+    boxes = [(a * width, b * height, c * width, d * height) for a, b, c, d in graph.regions()]
+    for subject, target, _ in graph.relations:
+        _draw_arrow(pen, boxes[subject], boxes[target])
+    taken: list[tuple[float, float]] = []
+    for place, box in enumerate(boxes[: len(graph.objects)]):
+        own = [tag for tag, node in zip(tags, graph.nodes(), strict=True) if node.region == place]
+        names, color = " ".join(name for name, _ in own), own[0][1]
+        pen.rectangle(box, outline=color, width=2)
+        left, top = box[:2]
+        while any(abs(left - x) < 40 and abs(top - y) < 18 for x, y in taken):
+            top += 18  # Nested boxes often share a corner.
+        taken.append((left, top))
+        pen.rectangle((left, top, left + _font(13).getlength(names) + 8, top + 17), color)
+        pen.text((left + 4, top + 1), names, "white", _font(13))
+
+
+def _draw_arrow(pen: ImageDraw.ImageDraw, source: Box, target: Box) -> None:
+    tail, tip = (complex(box[0] + box[2], box[1] + box[3]) / 2 for box in (source, target))
+    back = 12 * (tail - tip) / (abs(tail - tip) or 1)
+    barbs = tip + back * complex(0.9, 0.45), tip + back * complex(0.9, -0.45)
+    points = [(point.real, point.imag) for point in (tail, tip, barbs[0], tip, barbs[1])]
+    for color, thickness in ("white", 5), (_RELATION_COLOR, 2):  # Seen on any background.
+        pen.line(points, color, thickness)
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(size)
