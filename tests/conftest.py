@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -6,12 +7,14 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import settings
+from hypothesis import strategies as st
 
 import rlcap
 from rlcap.cli import main
 from rlcap.data.dataset import Dataset, Features
 from rlcap.data.example import Example
 from rlcap.data.scenes import make_scenes
+from rlcap.graphs.asg import Graph, GraphObject, GraphRelation
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 CPU = torch.device("cpu")
@@ -34,6 +37,19 @@ def dataset_of(train, val=(), test=(), columns=None):
     ]
     pooled = np.random.default_rng(0).normal(size=(len(rows), 6)).astype(np.float32)
     return Dataset("memory", examples, Features(pooled), None, None)
+
+
+@st.composite
+def graphs(draw):
+    """Any small graph without labels, on a frame of 10 x 10."""
+    objects = []
+    for _ in range(draw(st.integers(1, 4))):
+        left, top, width, height = (draw(st.integers(1, 5)) for _ in range(4))
+        attributes = (None,) * draw(st.integers(0, 3))
+        objects.append(GraphObject((left, top, left + width, top + height), attributes))
+    pairs = list(itertools.permutations(range(len(objects)), 2))
+    related = draw(st.lists(st.sampled_from(pairs), max_size=5)) if pairs else []
+    return Graph(tuple(objects), tuple(GraphRelation(*pair) for pair in related), (10, 10))
 
 
 def pad(rows):
