@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from rlcap.commands.caption import caption
     from rlcap.commands.compare import compare
     from rlcap.commands.evaluate import evaluate
+    from rlcap.commands.import_checkpoint import import_checkpoint
     from rlcap.commands.prepare import prepare
     from rlcap.commands.score import score
     from rlcap.commands.train import resume, train
@@ -31,6 +32,7 @@ _HOMES = {
     "caption": "commands.caption",
     "compare": "commands.compare",
     "evaluate": "commands.evaluate",
+    "import_checkpoint": "commands.import_checkpoint",
     "open_data": "data.store",
     "prepare": "commands.prepare",
     "resume": "commands.train",
@@ -49,6 +51,7 @@ __all__ = [
     "caption",
     "compare",
     "evaluate",
+    "import_checkpoint",
     "open_data",
     "prepare",
     "resume",
