@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rlcap.errors import RlcapError, name_some
 from rlcap.policies.asg2caption import ASG2Caption
-from rlcap.policies.graph_encoder import _order_embedding
+from rlcap.policies.graph_encoder import order_embedding
 from rlcap.text.vocabulary import WordVocabulary
 
 SPECIAL_WORDS = {"<BOS>": 0, "<EOS>": 1, "<UNK>": 2}
@@ -59,7 +59,7 @@ def convert(theirs: Mapping[str, Tensor], vocabulary: WordVocabulary) -> Convert
     destinations = places(policy)
     expected = {name: place.read() for name, place in destinations.items()}
     if policy.encoder.roles is not None:  # They store this constant, and we compute it.
-        expected[_ORDER_TABLE] = _order_embedding(torch.arange(_ORDERS), policy.encoder.roles)
+        expected[_ORDER_TABLE] = order_embedding(torch.arange(_ORDERS), policy.encoder.roles)
     _check_fits(theirs, expected)
 
     for parameter in policy.parameters():

@@ -50,7 +50,7 @@ class GraphEncoder(nn.Module):
             measures = torch.cat([corners, corners[:, 2:] - corners[:, :2]], 1)
             nodes = nodes + self.geometry(4 * measures - 2)
         if self.roles is not None:
-            nodes = nodes * (self.roles[graphs.roles] + _order_embedding(graphs.orders, nodes))
+            nodes = nodes * (self.roles[graphs.roles] + order_embedding(graphs.orders, nodes))
         if self.project is not None:
             nodes = self.project(nodes).relu() if self.layers else self.project(nodes)
         edges = _typed_edges(graphs)
@@ -83,7 +83,7 @@ def _typed_edges(graphs: GraphBatch) -> list[tuple[Tensor, Tensor]]:
     return [edges for first, second in pairs for edges in ((first, second), (second, first))]
 
 
-def _order_embedding(orders: Tensor, like: Tensor) -> Tensor:
+def order_embedding(orders: Tensor, like: Tensor) -> Tensor:
     """Sines and cosines that tell an object's attributes apart, and 0 for other nodes."""
     width = like.shape[1]
     rates = (torch.arange(0, width, 2).to(like) * (-math.log(10_000) / width)).exp()

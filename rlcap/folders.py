@@ -1,6 +1,8 @@
 """Writing files without losing any."""
 
 import os
+import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,3 +35,17 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(out: Path) -> Iterator[Path]:
+    """A scratch folder that becomes `out` on success, so that nobody sees it half-made."""
+    require_vacant(out)
+    out = out.resolve()
+    scratch = out.with_name(f".{out.name}.{uuid.uuid4().hex[:8]}.partial")
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+        scratch.replace(out)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import settings
 from hypothesis import strategies as st
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rlcap
 from rlcap.cli import main
@@ -15,6 +16,7 @@ from rlcap.data.dataset import Dataset, Features
 from rlcap.data.example import Example
 from rlcap.data.scenes import make_scenes
 from rlcap.graphs.asg import Graph, GraphObject, GraphRelation
+from rlcap.training.run import Run
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 CPU = torch.device("cpu")
@@ -60,6 +62,18 @@ def pad(rows):
 def noise_for(env, batch, captions):
     generator = torch.Generator().manual_seed(0)
     return torch.rand(len(batch), captions, env.max_length, 2, generator=generator)
+
+
+def weights(run, which="last"):
+    return Run(run).load_policy(which).state_dict()
+
+
+def board(run):
+    return EventAccumulator(str(run), {"scalars": 0, "images": 0, "tensors": 0}).Reload()
+
+
+def curve(run, tag):
+    return [(point.step, point.value) for point in board(run).Scalars(tag)]
 
 
 def write_lines(path, records):
@@ -114,6 +128,36 @@ def warm(data, tmp_path_factory):
         out=tmp_path_factory.mktemp("runs") / "warm",
         policy_settings={"width": 64},
         trainer=rlcap.CrossEntropy(steps=300, learning_rate=1e-2),
+        validate_every=200,
+    )
+
+
+@pytest.fixture(scope="session")
+def graph_data(scenes, scene_files):
+    """The scenes' graphs as a user would give them, with few held-out pictures."""
+    records = []
+    for index, example in enumerate(scenes.per_graph().examples):
+        graph = example.graphs[0]
+        written = {
+            "objects": [one._asdict() for one in graph.objects],
+            "relations": graph.relations,
+        }
+        record = {"image": example.image, "captions": example.captions, "split": example.split}
+        if example.split == "train" or index // 5 % 100 < 30:
+            records.append(record | {"graphs": [written]})
+    captions, out = write_lines(scene_files / "graphs.jsonl", records), scene_files / "graph_data"
+    rlcap.prepare(captions, out, images=scene_files / "images", encoder="pixels")
+    return out
+
+
+@pytest.fixture(scope="session")
+def warm_asg(graph_data, tmp_path_factory):
+    return rlcap.train(
+        graph_data,
+        out=tmp_path_factory.mktemp("runs") / "warm_asg",
+        policy="asg2caption",
+        policy_settings={"width": 32},
+        trainer=rlcap.CrossEntropy(steps=150, batch_size=32, learning_rate=2e-2),
         validate_every=200,
     )
 

@@ -16,6 +16,7 @@ def python_blocks(page):
 @pytest.mark.parametrize(
     ("page", "holds"),
     [
+        ("comparing.md", lambda names: Path("compare.png").is_file()),
         ("data.md", lambda names: Path("scene.png").is_file()),
         ("environment.md", lambda names: names["terminated"] and names["reward"] > 0),
         ("rewards.md", lambda names: "brevity" in Path("RUN3/config.yaml").read_text()),

@@ -6,36 +6,23 @@ import json
 import os
 import shutil
 import signal
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
 import torch
 import yaml
-from conftest import dataset_of
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from conftest import board, curve, dataset_of, weights
 
 import rlcap
 from rlcap import SCST, CrossEntropy, RlcapError
-from rlcap.loading import read_preset
-from rlcap.policies.nic import NIC
-from rlcap.training.job import build_trainer
+from rlcap.loading import list_presets, read_preset
+from rlcap.training.job import build_trainer, find_policy
 from rlcap.training.learner import Learner
 from rlcap.training.run import Run
 from rlcap.training.update import Loss
 
 TINY = {"width": 16}
-
-
-def weights(run, which="last"):
-    return Run(run).load_policy(which).state_dict()
-
-
-def board(run):
-    return EventAccumulator(str(run), {"scalars": 0, "images": 0, "tensors": 0}).Reload()
-
-
-def curve(run, tag):
-    return [(point.step, point.value) for point in board(run).Scalars(tag)]
 
 
 def test_cross_entropy_learns_to_see(warm):
@@ -267,13 +254,18 @@ def test_a_run_from_a_newer_release_is_refused(tmp_path):
         Run(tmp_path)
 
 
-def test_configs_and_python_have_the_same_defaults():
-    for name, kind in (("scst", SCST), ("xe", CrossEntropy)):
-        assert build_trainer(name, "trainer") == kind()
-        assert read_preset("trainer", name).keys() == {"_target_", *vars(kind())}
-    parameters = list(inspect.signature(NIC).parameters.values())[2:]
+@pytest.mark.parametrize("name", list_presets("trainer"))
+def test_trainer_configs_have_pythons_defaults(name):
+    trainer = build_trainer(name, "trainer")
+    assert trainer == getattr(rlcap, type(trainer).__name__)()
+    assert read_preset("trainer", name).keys() == {"_target_", *vars(trainer)}
+
+
+@pytest.mark.parametrize("name", list_presets("policy"))
+def test_policy_configs_have_pythons_defaults(name):
+    parameters = list(inspect.signature(find_policy(name)).parameters.values())[2:]
     defaults = {parameter.name: parameter.default for parameter in parameters}
-    assert read_preset("policy", "nic") == {"_target_": "rlcap.policies.nic.NIC", **defaults}
+    assert read_preset("policy", name) == {"_target_": ANY, **defaults}
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -285,3 +277,13 @@ def test_training_on_a_gpu_starts_where_the_cpu_ended_and_learns(warm, tmp_path)
     on_cpu = rlcap.evaluate(warm.run, split="val", metrics="cider", device="cpu")
     assert outcome.before["CIDEr"] == pytest.approx(on_cpu["CIDEr"], abs=0.1)
     assert outcome.best["reward"] > 1.05 * outcome.before["reward"]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("trainer", ["scst", "mixer", "pg", "grpo", "ppo"])
+def test_asg2caption_learns_on_a_gpu(trainer, warm_asg, tmp_path):
+    settings = read_preset("trainer", trainer) | {"steps": 60, "learning_rate": 3e-3, "kl": 0.01}
+    outcome = rlcap.train(
+        init=warm_asg.run, trainer=settings, reward="graph", device="cuda", out=tmp_path / "run"
+    )
+    assert outcome.last["reward"] > outcome.before["reward"]

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from rlcap.data.dataset import Dataset
-from rlcap.data.store import DataLike, new_data_folder, open_data
+from rlcap.data.store import DataLike, open_data
 from rlcap.errors import RlcapError
-from rlcap.folders import PathLike, require_vacant
+from rlcap.folders import PathLike, new_folder, require_vacant
 from rlcap.modeling.policy import Policy
 from rlcap.policies.asg2cap_weights import convert, convert_vocabulary
 from rlcap.rewards.specs import parse_reward
@@ -74,7 +74,7 @@ def import_checkpoint(
         checkpoint_every=None,
     )
     progress = Progress(step=0, before={}, best={}, best_step=0, last={})
-    with new_data_folder(folder) as scratch:
+    with new_folder(folder) as scratch:
         run = Run.create(scratch, job, dataset, words)
         for which in ("best", "last"):
             Checkpoint(policy.state_dict(), asdict(progress)).save(run.checkpoint_path(which))

@@ -18,10 +18,10 @@ from rlcap.data.feature_files import copy_features
 from rlcap.data.graph_table import index_graphs
 from rlcap.data.locating import locate_features, locate_images
 from rlcap.data.splits import assign_splits
-from rlcap.data.store import new_array, new_data_folder, open_data, write_records
+from rlcap.data.store import new_array, open_data, write_records
 from rlcap.defaults import DEFAULT_ENCODER
 from rlcap.errors import RlcapError
-from rlcap.folders import PathLike
+from rlcap.folders import PathLike, new_folder
 from rlcap.graphs.asg import Box
 from rlcap.hardware import Hardware
 from rlcap.vision.encoders import encode_files, load_encoder
@@ -57,7 +57,7 @@ def prepare(
     )
     _check_options(source, images, features, encoder, entities, box_features)
     hardware = Hardware.choose(device, precision)
-    with new_data_folder(out) as folder:
+    with new_folder(out) as folder:
         layout = Layout(source, features, box_features) if source.is_dir() else None
         examples = layout.read_examples() if layout else read_captions(source)
         examples = assign_splits(examples, source, seed)

@@ -2,10 +2,7 @@
 
 import hashlib
 import json
-import shutil
-import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +14,7 @@ from rlcap.data.example import Example
 from rlcap.data.graph_table import GraphEntry, GraphTable
 from rlcap.data.scenes import SCENES, make_scenes
 from rlcap.errors import RlcapError
-from rlcap.folders import PathLike, require_vacant
+from rlcap.folders import PathLike
 from rlcap.text.files import numbered_lines, parse_json, read_json, read_text
 from rlcap.text.tokenizer import TOKENIZER
 from rlcap.vision.images import open_image
@@ -68,20 +65,6 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
     opener, digest = photograph if manifest["images"] else None, manifest.get("graphs") or ""
     loader = load_graphs if digest else None
     return Dataset(str(folder), examples, features, manifest["encoder"], opener, loader, digest)
-
-
-@contextmanager
-def new_data_folder(out: Path) -> Iterator[Path]:
-    """A scratch folder that becomes `out` on success, so that no half-made data set is seen."""
-    require_vacant(out)
-    out = out.resolve()
-    scratch = out.with_name(f".{out.name}.{uuid.uuid4().hex[:8]}.partial")
-    scratch.mkdir(parents=True)
-    try:
-        yield scratch
-        scratch.replace(out)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def new_array(folder: Path, name: str, rows: int, width: int) -> np.ndarray:

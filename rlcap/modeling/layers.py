@@ -5,7 +5,7 @@ than the arithmetic. Here each step only notes its input and its output's gradie
 all depend on one `_AfterAllSteps` node, so autograd runs that last, and it multiplies once.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -17,6 +17,9 @@ from rlcap.modeling.unroll import Unroll, at_least_float32, for_products
 
 # Takes every step's inputs and output gradients, and gives the parameters' gradients.
 Differentiate = Callable[[Tensor, Tensor], tuple[Tensor | None, ...]]
+
+# Once steps hold this many times a weight's size, copying more of them together gains nothing.
+_WORTH_A_PRODUCT = 6
 
 
 class Linear(nn.Linear):
@@ -141,11 +144,26 @@ class _AfterAllSteps(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, notes: list, differentiate: Differentiate, *parameters: Tensor) -> Tensor:
         ctx.notes, ctx.differentiate = notes, differentiate
+        ctx.enough = _WORTH_A_PRODUCT * parameters[0].numel()
         return parameters[0].new_empty(0)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, _: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, gradients = (torch.cat(part) for part in zip(*ctx.notes, strict=True))
-        ctx.notes.clear()
-        return None, None, *ctx.differentiate(inputs, gradients)
+        parts = (ctx.differentiate(*joined) for joined in _join(ctx.notes, ctx.enough))
+        totals = [None if part is None else at_least_float32(part) for part in next(parts)]
+        for more in parts:
+            totals = [
+                t if t is None else t.add_(part) for t, part in zip(totals, more, strict=True)
+            ]
+        return None, None, *totals
+
+
+def _join(notes: list[tuple[Tensor, Tensor]], enough: int) -> Iterator[list[Tensor]]:
+    """Empty `notes` into blocks of about `enough` numbers."""
+    while notes:
+        block, size = [], 0
+        while notes and size < enough:
+            block.append(notes.pop())
+            size += sum(part.numel() for part in block[-1])
+        yield [torch.cat(part) if part[1:] else part[0] for part in zip(*block, strict=True)]
