@@ -7,7 +7,7 @@ patience: null           # stop after this many validations without a new best
 batch_size: 32           # images
 samples: 5               # captions an image
 accumulate: 1            # pieces a batch, to save memory
-learning_rate: 2.5e-4
+learning_rate: 1.5e-4
 schedule: trapezoid      # or linear, cosine, constant
 weight_decay: 0.0
 max_gradient_norm: 1.0

@@ -15,6 +15,7 @@ from rlcap.training.update import Loss, Update
 @dataclass(frozen=True, kw_only=True)
 class Clipped(Reinforcer):
     epochs: float = 2
+    learning_rate: float = 1.5e-4
     reuse: int = 2
     """Updates a rollout. In the first, every ratio is 1."""
     clip: float = 0.2
