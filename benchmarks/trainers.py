@@ -33,7 +33,9 @@ class PlainLoop:
         self._policy: Policy = learner.policy.eval()
         self._learner, self._trainer, self._env = learner, trainer, learner.env
         self._critic = learner.critic
-        self._adam = torch.optim.Adam([*self._policy.parameters(), *self._critic.parameters()], RATE)
+        self._adam = torch.optim.Adam(
+            [*self._policy.parameters(), *self._critic.parameters()], RATE
+        )
 
     def step(self, number: int) -> None:
         trainer, policy = self._trainer, self._policy
@@ -59,7 +61,9 @@ class PlainLoop:
         losses[actions >= 0].mean().backward()
         self._adam.step()
 
-    def _finish(self, state: State, tokens: Tensor, most: int) -> tuple[Tensor, Tensor, list[State]]:
+    def _finish(
+        self, state: State, tokens: Tensor, most: int
+    ) -> tuple[Tensor, Tensor, list[State]]:
         writing, steps, states = torch.ones_like(tokens, dtype=torch.bool), [], []
         while writing.any() and len(steps) < most:
             outputs, state = self._policy.step(None, state, tokens, tokens)

@@ -19,6 +19,12 @@ max_length: null        # actions a caption; by default enough for 99% of traini
 min_count: null         # uses that earn a word its place; by default 5, or fewer on small data
 validate_every: null    # updates; by default a sixth of the run
 checkpoint_every: null  # updates; by default validate_every, and at most 500
+workers: 1              # processes that share each batch, through Ray; one GPU each where there are any
+ray:
+  address: null         # a cluster to join; by default Ray starts here, on loopback
+  gpus_per_worker: 1.0  # below 1, workers share a GPU
+  cpus_per_worker: null # by default an equal share of this machine, or 1 on a cluster
+  reward_actors: {}     # processes for a slow term, as in +ray.reward_actors.NAME=4
 
 hydra:
   # rlcap writes the run folder itself, and Hydra nothing.

@@ -30,4 +30,4 @@ parse_once = lru_cache(maxsize=1 << 14)(parse_literally)
 
 @lru_cache(maxsize=4096)
 def _coverage(words: tuple[str, ...], graph: Graph, labels: bool) -> float:
-    return coverage(parse_once(words), graph if labels else graph.without_labels())
+    return coverage(words, parse_once(words), graph, labels)

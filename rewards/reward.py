@@ -38,16 +38,20 @@ class Reward:
         self, reward: RewardLike, data: Dataset, vocabulary: Vocabulary, device: torch.device
     ) -> None:
         self._setting = Setting(data, vocabulary, device)
-        self.terms = [Term(*named, self._setting) for named in parse_reward(reward).items()]
+        self._specs = parse_reward(reward)
+        here = {name: spec for name, spec in self._specs.items() if not spec.elsewhere}
+        self.terms = [Term(*named, self._setting) for named in here.items()]
         self._try_out()
 
     def __call__(self, examples: Tensor, actions: Tensor) -> Rewards:
         """`actions` is [captions, time], padded with -1, and `examples` is on the CPU."""
         episodes = Episodes(self._setting, examples, actions)
+        pending = {name: s.elsewhere(episodes) for name, s in self._specs.items() if s.elsewhere}
         # A model inside a reward is not being trained, and chooses its own precision.
         with torch.no_grad(), torch.autocast(self._setting.device.type, enabled=False):
             values = {term.name: term(episodes) for term in self.terms}
-        weighted = [term.weight * values[term.name] for term in self.terms]
+        values = {name: values[name] if name in values else pending[name]() for name in self._specs}
+        weighted = [spec.weight * values[name] for name, spec in self._specs.items()]
         return Rewards(sum(weighted[1:], weighted[0]), values)
 
     def _try_out(self) -> None:

@@ -24,6 +24,8 @@ class TermSpec:
     fn: str | Callable[..., Any]
     weight: float = 1.0
     settings: Mapping[str, Any] = field(default_factory=dict)
+    elsewhere: Callable[[Any], Callable[[], Any]] | None = None
+    """Sets other processes to work on some episodes, and gives a way to wait for their values."""
 
     @property
     def reference(self) -> str | None:

@@ -98,15 +98,15 @@ class Term:
 
 
 def needs_graphs(name: str, spec: TermSpec) -> bool:
-    """Whether a term asks for `graphs`. That must be known before any term is built."""
+    """Whether a term cannot do without `graphs`. That must be known before any term is built."""
     with _building(name):
         called = spec.load()
-        kind = called if inspect.isclass(called) else type(called)
-        if issubclass(kind, torch.nn.Module):
-            called = kind.forward
-        elif called is kind:
-            called = kind.__call__
-        return "graphs" in inspect.signature(called).parameters and "graphs" not in spec.settings
+        if inspect.isclass(called):
+            called = called.forward if issubclass(called, torch.nn.Module) else called.__call__
+        elif isinstance(called, torch.nn.Module):
+            called = called.forward
+        asked = inspect.signature(called).parameters.get("graphs")
+    return asked is not None and asked.default is asked.empty and "graphs" not in spec.settings
 
 
 @contextmanager

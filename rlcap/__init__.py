@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rlcap.training.mixer import MIXER
     from rlcap.training.pg import PolicyGradient
     from rlcap.training.ppo import PPO
+    from rlcap.training.rllib import RLlibPPO
     from rlcap.training.scst import SCST
     from rlcap.training.xe import CrossEntropy
 
@@ -28,6 +29,7 @@ _HOMES = {
     "MIXER": "training.mixer",
     "PPO": "training.ppo",
     "PolicyGradient": "training.pg",
+    "RLlibPPO": "training.rllib",
     "SCST": "training.scst",
     "caption": "commands.caption",
     "compare": "commands.compare",
@@ -47,6 +49,7 @@ __all__ = [
     "SCST",
     "CrossEntropy",
     "PolicyGradient",
+    "RLlibPPO",
     "RlcapError",
     "caption",
     "compare",

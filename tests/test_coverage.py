@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from functools import partial
 
 import gymnasium
 import pytest
@@ -61,7 +62,7 @@ def test_labels_need_their_words_and_structure_takes_any():
 
 
 def test_labels_match_synonyms_and_any_inflection():
-    graph = graph_of([["Puppies", "Sleeping"], ["big Sofas"]], (0, 1, "are Sitting on"))
+    graph = graph_of([["Puppies", "Sleeping"], ["the Sofas"]], (0, 1, "are Sitting on"))
     assert score("a sleeping puppy sits on a couch", graph) == 1
 
 
@@ -83,6 +84,10 @@ def test_relations_have_a_direction():
         (FULL, f"{FULL} on the grass"),
         ("a dog", "a dog on a dog on a dog"),
         ("a dog", "dog dog dog dog"),
+        ("a brown dog chases a red ball", "a brown dog in a red dog in a dog"),
+        ("a brown dog chases a red ball", "cat dog of sky dog of dog"),
+        (FULL, "a a brown dog chases a red ball on on the grass"),
+        (FULL, f"{FULL} with a"),
         ("a dog", "a dog and a ball and the grass"),
         ("a dog", "a dog , a ball , a grass , a tree , a man , a hat and a cat"),
         ("a brown dog", "a brown dog and a red ball and grass"),
@@ -103,17 +108,37 @@ def test_a_repeated_attribute_fills_one_place():
 
 def test_a_list_is_right_where_the_graph_is_one_and_so_are_twins_with_labels():
     assert score("a dog and a cat and a bird", graph_of([[None]] * 3)) == 1
-    assert score("a dog chases a dog", graph_of([["dog"], ["dog"]], (0, 1, "chase"))) == 1
+    twins = graph_of([["dog"], ["dog"]], (0, 1, "chase"))
+    assert score("a dog chases a dog", twins) == score("a dog chases a dog", twins, False) == 1
 
 
-def as_caption(graph):
-    """A parse with this graph's shape, and no word twice."""
+def test_without_names_a_noun_may_come_twice_if_the_two_are_told_apart():
+    pair, three = graph_of([[None]] * 2, (0, 1)), graph_of([[None, None]] * 3, (0, 1), (1, 2))
+    assert score("a dog chases another dog", pair) == 1 > 0.5 > score("a dog chases a dog", pair)
+    assert score("a red dog in a blue dog in a big dog", three) == pytest.approx(5 / 8)
+
+
+def test_a_row_of_nouns_is_not_a_row_of_attributes():
+    graph = graph_of([[None, None, None]])
+    assert score("cat table sky", graph) < score("a tennis ball", graph) < 1
+    assert score("a green tennis ball", graph) == 1
+
+
+@either_way
+def test_a_label_of_several_words_is_best_said_whole(labels):
+    graph = graph_of([["Tennis Racket", "light blue"]])
+    whole, short = (score(c, graph, labels) for c in ("a light blue tennis racket", "a racket"))
+    assert whole == 1 > short
+
+
+def covers(graph, wanted):
+    """The score of a caption with this graph's shape, and no word twice."""
     objects = [
-        SceneObject(f"thing{n}", n, tuple(f"kind{k}" for k in range(len(one.attributes))))
+        SceneObject(f"thing{n}", n, ("red", "big", "wet")[: len(one.attributes)])
         for n, one in enumerate(graph.objects)
     ]
     relations = [Relation(a, f"way{n}", b) for n, (a, b, _) in enumerate(graph.relations)]
-    return CaptionGraph(tuple(objects), tuple(relations))
+    return coverage(["words"], CaptionGraph(tuple(objects), tuple(relations)), wanted)
 
 
 @given(graphs(), graphs())
@@ -132,7 +157,7 @@ def test_the_search_finds_the_best_of_all_pairings(first, wanted):
         edges &= Counter(relation[:2] for relation in wanted.relations)
         best = max(best, sum(1 + min(map(len, pair)) for pair in counts) + edges.total())
     expected = 2 * best / (len(first.nodes()) + len(wanted.nodes()))
-    assert coverage(as_caption(first), wanted) == pytest.approx(expected)
+    assert covers(first, wanted) == pytest.approx(expected)
 
 
 @given(st.lists(st.sampled_from(f"{FULL} and is with two it his".split()), max_size=30), graphs())
@@ -143,8 +168,8 @@ def test_any_words_score_from_0_to_1(words, graph):
 def test_a_large_graph_is_matched_without_trying_every_pairing():
     chain = graph_of([[None]] * 40, *((n, n + 1) for n in range(39)))
     star = graph_of([[None]] * 14, *((0, n) for n in range(1, 14)))
-    assert coverage(as_caption(chain), chain) == 1
-    assert coverage(as_caption(star), chain) == pytest.approx(2 * 15 / (27 + 79))
+    assert covers(chain, chain) == 1
+    assert covers(star, chain) == pytest.approx(2 * 15 / (27 + 79))
 
 
 def test_the_scenes_captions_cover_their_own_graphs(scenes):
@@ -183,3 +208,11 @@ def test_a_stored_column_named_graphs_still_reaches_its_reward():
     env = CaptionEnv(data, lambda graphs: graphs)
     env.reset(options={"example": 1})
     assert env.step(0)[1] == 5
+
+
+def test_a_reward_with_its_own_value_for_graphs_keeps_it_and_whole_images(scenes):
+    env = CaptionEnv(
+        scenes, partial(lambda references, graphs: [graphs] * len(references), graphs=7)
+    )
+    env.reset()
+    assert (env.step(0)[1], len(env.data.examples)) == (7, len(scenes.examples))

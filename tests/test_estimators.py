@@ -214,7 +214,7 @@ def test_a_reused_rollout_follows_the_clipped_objective(problem, kind):
     total, tokens = trainer.loss(update)
 
     new, terms = problem.log_probs(), []
-    advantages = update.memory["advantages"][0].expand(-1, update.memory["actions"].shape[2])
+    advantages = update.memory["advantages"][0]
     for actions, own in zip(update.memory["actions"][0].tolist(), advantages, strict=True):
         row = CAPTIONS.index([action for action in actions if action >= 0])
         for time in range(len(CAPTIONS[row])):

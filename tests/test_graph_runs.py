@@ -3,6 +3,7 @@
 import json
 import math
 from collections import Counter
+from dataclasses import replace
 from statistics import mean
 
 import numpy as np
@@ -11,7 +12,7 @@ from conftest import board, curve, write_lines
 from PIL import Image
 
 import rlcap
-from rlcap import SCST, CrossEntropy
+from rlcap import SCST, CrossEntropy, RlcapError
 from rlcap.evaluation.graph_scorer import GraphScorer
 from rlcap.evaluation.scorer import Scorer
 from rlcap.graphs.asg import Graph, GraphObject
@@ -112,7 +113,10 @@ def test_caption_gives_what_evaluate_gives_and_draws_it(warm_asg, photograph, cl
 
 
 def test_any_run_can_be_drawn(warm, photograph, tmp_path):
-    rlcap.caption(warm.run, photograph[0], draw=tmp_path / "new" / "plain.jpg")
+    Image.new("RGB", (3000, 4)).save(tmp_path / "strip.png")
+    rlcap.caption(
+        warm.run, photograph[0], tmp_path / "strip.png", draw=tmp_path / "new" / "plain.jpg"
+    )
     assert Image.open(tmp_path / "new" / "plain.jpg").height > 200
 
 
@@ -173,7 +177,7 @@ def test_init_keeps_an_ablation_that_the_command_does_not_name(graph_data, cli):
     assert json.loads(cli("compare", "a", "b", "--metric", "G_sum", "--json")[1])["runs"][1]
 
 
-def test_nic_takes_the_graph_reward_after_an_ordinary_warm_start(graph_data, tmp_path):
+def test_nic_takes_the_graph_reward_after_an_ordinary_warm_start(graph_data, tmp_path, caplog):
     short = {"warm_start": CrossEntropy(steps=2), "trainer": SCST(steps=2, batch_size=4)}
     outcome = rlcap.train(
         graph_data, out=tmp_path / "run", reward="graph", policy_settings={"width": 8}, **short
@@ -181,3 +185,16 @@ def test_nic_takes_the_graph_reward_after_an_ordinary_warm_start(graph_data, tmp
     assert "reward/coverage" in outcome.last
     assert "graph_coverage" not in rlcap.resume(outcome.run / "warm_start").last
     assert len(rlcap.evaluate(outcome.run, metrics="cider").captions) == 30
+    assert "each graph is an example" in caplog.text
+    assert not rlcap.compare(outcome.run).runs[0].curve
+    assert rlcap.compare(outcome.run, per_graph=True).runs[0].curve
+
+
+def test_a_split_without_graphs_is_refused_before_the_warm_start(scenes, tmp_path):
+    table = scenes.load_graphs()
+    data = replace(scenes, load_graphs=lambda: replace(table, entries=table.entries[:50]))
+    with pytest.raises(RlcapError, match="no graphs in its 'val' split"):
+        rlcap.train(data, out=tmp_path / "run", reward="graph")
+    with pytest.raises(RlcapError, match="without per_graph"):
+        rlcap.train(data.per_graph(), out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()

@@ -129,7 +129,9 @@ def test_completions_reach_the_reward_as_one_batch(warm):
         sizes.append(len(tokens))
         return [0] * len(tokens)
 
-    record = learner_for(warm.run, PolicyGradient(batch_size=4, completions=3), count).step(50)
+    record = learner_for(
+        warm.run, PolicyGradient(batch_size=4, samples=2, completions=3), count
+    ).step(50)
     assert sizes[1:] == [4 * 2, 3 * record.curves["train/tokens"]]
 
 
@@ -171,6 +173,7 @@ def test_patience_stops_a_run_and_a_resume_leaves_it_stopped(warm, tmp_path):
         ("trainer.accumulate=40", "accumulate=40 splits a batch into more pieces than its batch"),
         ("trainer.schedule=step", "not 'step'"),
         ("trainer.patience=0", "trainer.patience"),
+        ("trainer.patience=2 trainer.steps=9", "steps=9 means exactly that many updates"),
     ],
 )
 def test_settings_that_cannot_work_are_refused_at_the_start(overrides, quoted, refused, tmp_path):

@@ -1,11 +1,11 @@
 # Policy gradient with Monte-Carlo values for each word (Liu et al. 2017).
 _target_: rlcap.training.pg.PolicyGradient
-epochs: 2
+epochs: 4
 steps: null              # exactly this many updates, whatever epochs and min_steps say
 min_steps: 300
 patience: null           # stop after this many validations without a new best
-batch_size: 32           # images
-samples: 2               # captions an image
+batch_size: 64           # images
+samples: 1               # captions an image
 accumulate: 1            # pieces a batch, to save memory
 learning_rate: 2.5e-4
 schedule: trapezoid      # or linear, cosine, constant
@@ -18,4 +18,4 @@ cross_entropy: 0.0       # weight of the references' likelihood
 critic_rate: 3.0e-3
 critic_warm_up: 0.02     # share of the updates in which only the critic learns
 critic_hint: true        # show the critic what the image's other captions earned
-completions: 3           # for each word; 0 is plain REINFORCE
+completions: 2           # for each word; 0 is plain REINFORCE

@@ -163,7 +163,9 @@ def _row(
     except RlcapError:  # It is the larger checkpoint, and people delete it.
         updates = max(saved, curves.last_update)
     seconds, cpu_seconds = curves.seconds(updates)
-    validations = curves.validation(metric).items()
+    # A run that was validated graph by graph has a curve on another scale than whole images'.
+    is_comparable = bool(curves.validation("graph_coverage")) == bool(report.graphs)
+    validations = (curves.validation(metric) if is_comparable else {}).items()
     return Row(
         label=label,
         run=str(run.folder),

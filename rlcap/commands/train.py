@@ -1,9 +1,11 @@
 """`rlcap train`: start a run, or continue one."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,16 +23,21 @@ from rlcap.text.vocabulary import WordVocabulary
 from rlcap.training.job import (
     Job,
     TrainerLike,
+    build_ray_settings,
     build_trainer,
     find_policy,
     target_of,
+    uses_ray,
     with_defaults,
 )
+from rlcap.training.learner import Learner
 from rlcap.training.loop import Loop
 from rlcap.training.outcome import Outcome
 from rlcap.training.run import UNSAVED, Run
 
 logger = logging.getLogger(__name__)
+
+Learners = Callable[[Job, Policy, CaptionVectorEnv], Learner]
 
 
 def train(
@@ -50,6 +57,8 @@ def train(
     min_count: int | None = None,
     validate_every: int | None = None,
     checkpoint_every: int | None = None,
+    workers: int = 1,
+    ray: Mapping[str, Any] | None = None,
 ) -> Outcome:
     """Train in the new folder `out`. The arguments are the keys of `rlcap train`.
 
@@ -62,7 +71,8 @@ def train(
     require_range("seed", seed, 0, below=2**63, whole=True)
     trainer = build_trainer(trainer, "trainer")
     warm_start = None if warm_start is None else build_trainer(warm_start, "warm_start")
-    hardware, terms = Hardware.choose(device, precision), parse_reward(reward)
+    terms, spread = parse_reward(reward), build_ray_settings(ray)
+    hardware = _own_hardware(device, precision, uses_ray(workers, spread, trainer))
     parent = None if init is None else Run(init)
     dataset = parent.open_data(data) if parent else open_data(data)
 
@@ -78,6 +88,8 @@ def train(
     else:
         kind = find_policy(policy or "nic")
         vocabulary = WordVocabulary.build(dataset.training_captions, min_count)
+    if dataset.features.graphs and not kind.needs_graphs:  # The run could not say so again.
+        raise RlcapError(f"{kind.__name__} reads no graphs; give it the data without per_graph()")
     dataset = kind.examples_of(dataset)
     settings = with_defaults(kind, policy_settings or {}, "policy")
     env = CaptionVectorEnv(1, dataset, terms, "train", vocabulary, max_length, hardware.device)
@@ -95,12 +107,14 @@ def train(
         min_count=min_count,
         validate_every=validate_every,
         checkpoint_every=checkpoint_every,
+        workers=workers,
+        ray=spread,
     )
     model = _first_policy(job, kind, dataset, env)
-    dataset.split("val")  # Data that has none is refused while nothing is written yet.
-    return _carry_out(
-        Run.create(folder, job, dataset, vocabulary), job, model, dataset, env, hardware
-    )
+    env.data.split("val")  # Data that has none is refused while nothing is written yet.
+    with _learners(job, hardware) as learners:
+        run = Run.create(folder, job, dataset, vocabulary)
+        return _carry_out(run, job, model, dataset, env, learners)
 
 
 def resume(
@@ -110,14 +124,20 @@ def resume(
     reward: RewardLike | None = None,
     device: str | None = None,
     precision: str | None = None,
+    workers: int | None = None,
+    ray: Mapping[str, Any] | None = None,
 ) -> Outcome:
     """Continue a run exactly where it stopped. This runs the reward code that its config names.
 
-    Give `data` if the data set has moved, and `reward` if it was an object in Python.
+    Give `data` if the data set has moved, and `reward` if it was an object in Python. Neither
+    `workers` nor `ray` changes what is learned, except with RLlib.
     """
     opened = Run(run)
     config = dict(opened.config)
     config.update(device=device or config["device"], precision=precision or config["precision"])
+    if workers is not None:
+        config["workers"] = workers
+    config["ray"] = {**config.get("ray", {}), **(ray or {})}
     if reward is not None:
         config["reward"] = parse_reward(reward)
         if config["reward"].keys() != opened.config["reward"].keys():
@@ -134,7 +154,7 @@ def resume(
         opened.note_moved_data(dataset.source)
     dataset = opened.policy_class().examples_of(dataset)
     job = Job.from_config(config | {"data": dataset.source})
-    hardware = Hardware.choose(job.device, job.precision)
+    hardware = _own_hardware(job.device, job.precision, uses_ray(job.workers, job.ray, job.trainer))
     env = CaptionVectorEnv(
         1, dataset, job.reward, "train", opened.vocabulary, job.max_length, hardware.device
     )
@@ -142,7 +162,32 @@ def resume(
         model = opened.new_policy().to(hardware.device)
     else:
         model = _first_policy(job, opened.policy_class(), dataset, env)
-    return _carry_out(opened, job, model, dataset, env, hardware)
+    with _learners(job, hardware) as learners:
+        return _carry_out(opened, job, model, dataset, env, learners)
+
+
+def _own_hardware(device: str, precision: str, with_ray: bool) -> Hardware:
+    """Beside workers, this process only scores and saves, and takes no GPU from them."""
+    if with_ray and device not in ("auto", "cpu", "cuda"):
+        raise RlcapError(
+            f"Ray places the workers, so device is auto, cpu or cuda, not {device!r}; "
+            "choose GPUs with CUDA_VISIBLE_DEVICES"
+        )
+    return Hardware.choose("cpu" if with_ray else device, precision)
+
+
+@contextmanager
+def _learners(job: Job, hardware: Hardware) -> Iterator[Learners]:
+    if not uses_ray(job.workers, job.ray, job.trainer):
+        logger.info(f"Computing on {hardware.device} in {hardware.precision}.")
+        yield lambda job, policy, env: Learner(policy, env, job.trainer, hardware, job.seed)
+        return
+    from rlcap.cluster.learners import learner_on
+    from rlcap.cluster.site import open_site
+
+    with open_site(job) as site:
+        logger.info(f"Computing on {job.workers} x ({site.gpus:g} GPUs, {site.cpus} CPUs).")
+        yield partial(learner_on, site, hardware)
 
 
 def _first_policy(job: Job, kind: type[Policy], data: Dataset, env: CaptionVectorEnv) -> Policy:
@@ -157,35 +202,42 @@ def _first_policy(job: Job, kind: type[Policy], data: Dataset, env: CaptionVecto
 
 
 def _carry_out(
-    run: Run, job: Job, policy: Policy, data: Dataset, env: CaptionVectorEnv, hardware: Hardware
+    run: Run, job: Job, policy: Policy, data: Dataset, env: CaptionVectorEnv, learners: Learners
 ) -> Outcome:
     logger.info(
-        f"Training in {run.folder} on {hardware.device} in {hardware.precision}: "
+        f"Training in {run.folder}: "
         f"{env.data.training_images:,} images, {len(run.vocabulary.words):,} words."
     )
+    if env.data is not data:
+        logger.warning(
+            "The reward asks for graphs, so each graph is an example, with its own caption as the "
+            f"only reference. {env.data.training_images:,} of {data.training_images:,} training "
+            "images have one."
+        )
     for term in env.reward.terms:
         logger.info(f"Reward {term.name}: {term.weight:g} x {term.signature}")
     try:
         with run.writing():
             run.record_rewards(job)
             if job.warm_start and not run.checkpoint_path("last").exists():
-                _warm_up(run, replace(job, trainer=job.warm_start), policy, data, env, hardware)
-            return Loop(run, job, policy, env, hardware).train()
+                _warm_up(run, replace(job, trainer=job.warm_start), policy, data, env, learners)
+            return Loop(run, job, learners(job, policy, env)).train()
     except KeyboardInterrupt:
         logger.warning(f"Interrupted. Continue with: rlcap train resume={run.folder}")
         raise
 
 
 def _warm_up(
-    run: Run, job: Job, policy: Policy, data: Dataset, env: CaptionVectorEnv, hardware: Hardware
+    run: Run, job: Job, policy: Policy, data: Dataset, env: CaptionVectorEnv, learners: Learners
 ) -> None:
     """Train `policy` in an ordinary run of its own, inside `run`, and keep its best weights."""
     # CIDEr judges it. A user's reward, for brevity say, could prefer the untrained model.
     reward = parse_reward("cider")
     if job.reward != reward:
         env = CaptionVectorEnv(1, data, reward, "train", env.vocabulary, env.max_length, env.device)
-    job, folder = replace(job, warm_start=None, reward=reward), run.folder / "warm_start"
+    job = replace(job, warm_start=None, reward=reward, ray=replace(job.ray, reward_actors={}))
+    folder = run.folder / "warm_start"
     warm = Run(folder) if folder.exists() else Run.create(folder, job, data, run.vocabulary)
     with warm.writing():
-        Loop(warm, job, policy, env, hardware).train()
+        Loop(warm, job, learners(job, policy, env)).train()
     warm.load_weights(policy, "best")

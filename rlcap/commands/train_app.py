@@ -26,7 +26,7 @@ from rlcap.loading import list_presets, read_preset
 logger = logging.getLogger(__name__)
 
 _PATH_OVERRIDE = re.compile(r"(\+{0,2}(?:data|out|init|resume|reward\.[\w-]+\.fn))=(.*)", re.S)
-_MAY_CHANGE_ON_RESUME = ("data", "device", "precision")
+_MAY_CHANGE_ON_RESUME = ("data", "device", "precision", "workers")
 
 
 def run_app(arguments: list[str]) -> None:
@@ -74,13 +74,15 @@ def _run_job(config: DictConfig) -> None:
         settings[key] = None if settings[key] is None else str(settings[key])
 
     if run := settings.pop("resume"):
-        fixed = {key for key in given if not key.startswith("hydra")}
+        fixed = {key for key in given if not key.startswith(("hydra", "ray."))}
         if fixed := fixed - {"resume", *_MAY_CHANGE_ON_RESUME}:
             raise RlcapError(
                 f"resume= continues a run as it was, so {min(fixed)} cannot change; "
                 f"to go on with other settings, use init={run}"
             )
-        print(resume(run, **{key: settings[key] for key in _MAY_CHANGE_ON_RESUME if key in given}))
+        named = {key.split(".")[1] for key in given if key.startswith("ray.")}
+        changed = {key: settings[key] for key in _MAY_CHANGE_ON_RESUME if key in given}
+        print(resume(run, ray={key: settings["ray"][key] for key in named}, **changed))
         return
     if settings["init"] and any(key.startswith("warm_start") for key in given):
         logger.warning("init= takes the place of the warm start, so warm_start has no effect.")

@@ -170,6 +170,12 @@ class _PerGraph(Dataset):
     def per_graph(self, asker: str = "this") -> Dataset:
         return self
 
+    def split(self, name: str) -> Tensor:
+        if not any(example.split == name for example in self.examples):
+            self.whole.split(name)
+            raise RlcapError(f"the data {self.source} has no graphs in its {name!r} split")
+        return super().split(name)
+
     @cached_property
     def fingerprint(self) -> str:
         return self.whole.fingerprint

@@ -31,7 +31,10 @@ def read_results(path: Path, examples: Sequence[Example]) -> dict[int, str]:
         )
     indices = [index_of[name] for name in names]
     if repeated := [str(examples[i].image_id) for i, n in Counter(indices).items() if n > 1]:
-        raise RlcapError(f"{path}: some images have more than one result: {name_some(repeated)}")
+        raise RlcapError(
+            f"{path}: some images have more than one result: {name_some(repeated)}. "
+            "Results for each graph are scored by `rlcap evaluate --per-graph`"
+        )
     return dict(zip(indices, captions, strict=True))
 
 

@@ -2,11 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from rlcap.text.flaws import count_stutters, ends_badly
 from rlcap.text.tokenizer import tokenize
-
-BAD_ENDINGS = frozenset(
-    "a an the and in for at of with before after on upon near to is are am".split()
-)
 
 
 def normal_forms(captions: Iterable[str]) -> frozenset[str]:
@@ -19,10 +16,7 @@ def diagnose(captions: Sequence[str], training: frozenset[str] | None = None) ->
     words = [tokenize(caption) for caption in captions]
     texts = [" ".join(caption) for caption in words]
     totals = {
-        # The tokenizer takes a final "a." for an initial, and keeps its full stop.
-        "bad_endings": sum(
-            not caption or caption[-1].rstrip(".") in BAD_ENDINGS for caption in words
-        ),
+        "bad_endings": sum(map(ends_badly, words)),
         "repetition": sum(map(_repeats, words)),
         "length": sum(map(len, words)),
         "distinct": len(set(texts)),
@@ -36,4 +30,4 @@ def diagnose(captions: Sequence[str], training: frozenset[str] | None = None) ->
 def _repeats(words: list[str]) -> bool:
     """Whether a word comes twice in a row, or three words in a row come twice."""
     triples = list(zip(words, words[1:], words[2:], strict=False))
-    return len(set(triples)) < len(triples) or any(map(str.__eq__, words, words[1:]))
+    return len(set(triples)) < len(triples) or count_stutters(words) > 0

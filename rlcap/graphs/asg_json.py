@@ -1,6 +1,7 @@
 """Graphs as users write them: in a file of their own, or in a JSON Lines record."""
 
 import math
+from numbers import Real
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
@@ -37,7 +38,7 @@ def _object(value: Any, place: str) -> GraphObject:
     attributes = value.get("attributes") or 0
     if _is_whole(attributes) and 0 <= attributes <= _MOST_ATTRIBUTES:
         attributes = [None] * int(attributes)
-    if not isinstance(attributes, list):
+    if not isinstance(attributes, list | tuple):
         raise RlcapError(
             f'{place}: "attributes" must be a count from 0 to {_MOST_ATTRIBUTES} or a list of '
             f"words, not {attributes!r:.60}"
@@ -48,7 +49,9 @@ def _object(value: Any, place: str) -> GraphObject:
 
 
 def _relation(value: Any, place: str) -> GraphRelation:
-    if not (isinstance(value, list) and len(value) in (2, 3) and all(map(_is_whole, value[:2]))):
+    if not (
+        isinstance(value, list | tuple) and len(value) in (2, 3) and all(map(_is_whole, value[:2]))
+    ):
         raise RlcapError(
             f'{place}: expected [subject, object] or [subject, object, "label"], where both are '
             f"the numbers of objects, not {value!r:.60}"
@@ -73,7 +76,7 @@ def _check_keys(value: Any, place: str, required: str, *optional: str) -> None:
 def placed_items(value: dict[str, Any], key: str, place: str) -> list[tuple[Any, str]]:
     """The items of an optional list, each with its place."""
     items = [] if value.get(key) is None else value[key]
-    if not isinstance(items, list):
+    if not isinstance(items, list | tuple):
         raise RlcapError(f'{place}: "{key}" must be a list, not {items!r:.60}')
     return [(item, f"{place}, {key}[{index}]") for index, item in enumerate(items)]
 
@@ -93,7 +96,7 @@ def parse_label(value: Any, place: str) -> str | None:
 
 
 def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and math.isfinite(value)
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def _is_whole(value: Any) -> bool:

@@ -13,8 +13,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from rlcap.data.dataset import Dataset
 from rlcap.errors import RlcapError
-from rlcap.training.validation import Validated
-from rlcap.vision.drawing import caption_panel, contact_sheet, graph_panel, shrink
+from rlcap.vision.drawing import Trace, caption_panel, contact_sheet, graph_panel, shrink
 
 logger = logging.getLogger(__name__)
 
@@ -50,8 +49,9 @@ class Board:
     def mark(self, step: int, tag: str, value: float) -> None:
         self._writer.add_scalar(tag, value, step)
 
-    def show_validation(self, step: int, validated: Validated) -> None:
-        figures, captions, traces = validated
+    def show_validation(
+        self, step: int, figures: Mapping[str, float], captions: list[str], traces: list[Trace]
+    ) -> None:
         for name, value in figures.items():
             self._writer.add_scalar(f"val/{name}", value, step)
         lines = []

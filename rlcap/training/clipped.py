@@ -4,6 +4,7 @@ from abc import abstractmethod
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from rlcap.decoding.rollout import Rollout
@@ -43,8 +44,12 @@ class Clipped(Reinforcer):
         else:
             rollout = self.collect(update)
             log_probs, (advantages, critic_loss) = rollout.log_probs, self.judge(update, rollout)
-            kept["actions"], kept["log_probs"] = rollout.actions, log_probs.detach()
-            kept["advantages"] = self.regularize(update, rollout, advantages)
+            advantages = self.regularize(update, rollout, advantages).expand_as(log_probs)
+            # At one length, the pieces of a batch can be joined, and split anew.
+            missing = 0, update.env.max_length - log_probs.shape[2]
+            log_probs = F.pad(log_probs, missing)
+            kept["actions"] = F.pad(rollout.actions, missing, value=-1)
+            kept["log_probs"], kept["advantages"] = log_probs.detach(), F.pad(advantages, missing)
 
         mask = kept["actions"] >= 0
         ratios = (log_probs - kept["log_probs"]).exp()

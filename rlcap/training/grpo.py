@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from rlcap.decoding.rollout import Rollout
+from rlcap.errors import RlcapError
 from rlcap.training.clipped import Clipped
 from rlcap.training.reinforce import above_the_others
 from rlcap.training.update import Update
@@ -24,7 +25,10 @@ class GRPO(Clipped):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_a_group("samples are compared within a group, so GRPO")
+        if self.samples < 2:
+            raise RlcapError(
+                f"samples={self.samples} leaves GRPO no group to compare; give 2 or more"
+            )
 
     def judge(self, update: Update, rollout: Rollout) -> tuple[Tensor, float]:
         rewards = rollout.rewards

@@ -3,13 +3,14 @@
 import dataclasses
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from rlcap.errors import RlcapError, require_range
 from rlcap.loading import load_object, read_preset, reference_to
 from rlcap.modeling.policy import Policy
 from rlcap.rewards.specs import TermSpec, parse_reward
+from rlcap.training.spread import RaySettings
 from rlcap.training.trainer import Trainer
 
 T = TypeVar("T")
@@ -34,8 +35,24 @@ class Job:
     min_count: int | None
     validate_every: int | None
     checkpoint_every: int | None
+    workers: int = 1
+    ray: RaySettings = field(default_factory=RaySettings)
 
     def __post_init__(self) -> None:
+        require_range("workers", self.workers, 1, whole=True)
+        for key, trainer in {"trainer": self.trainer, "warm_start": self.warm_start}.items():
+            if trainer:
+                trainer.check_job(self)
+            if trainer and trainer.batch_size < self.workers:
+                raise RlcapError(
+                    f"{key}.batch_size={trainer.batch_size} counts the images of all workers "
+                    f"together, so it cannot be below workers={self.workers}"
+                )
+        if unknown := self.ray.reward_actors.keys() - self.reward.keys():
+            raise RlcapError(
+                f"ray.reward_actors.{min(unknown)} is not a term of the reward "
+                f"(there are: {', '.join(self.reward)})"
+            )
         for name in ("validate_every", "checkpoint_every"):
             if getattr(self, name) is not None:
                 require_range(name, getattr(self, name), 1, whole=True)
@@ -45,6 +62,7 @@ class Job:
             "trainer": _trainer_config(self.trainer),
             "warm_start": self.warm_start and _trainer_config(self.warm_start),
             "reward": {name: spec.to_config() for name, spec in self.reward.items()},
+            "ray": vars(self.ray),
         }
 
     @classmethod
@@ -54,6 +72,7 @@ class Job:
             "warm_start": config["warm_start"]
             and build_trainer(config["warm_start"], "warm_start"),
             "reward": parse_reward(config["reward"]),
+            "ray": build_ray_settings(config.get("ray")),
         }
         return cls(**{**config, **built})
 
@@ -74,6 +93,17 @@ def build_trainer(trainer: TrainerLike, key: str) -> Trainer:
         return kind(**settings)
     except RlcapError as error:
         raise RlcapError(f"{key}.{error}") from None
+
+
+def build_ray_settings(settings: Mapping[str, Any] | None) -> RaySettings:
+    if not isinstance(settings, Mapping | None):
+        raise RlcapError(f"ray takes settings such as ray.address=HOST:PORT, not {settings!r}")
+    with_defaults(RaySettings, settings or {}, "ray")
+    return RaySettings(**(settings or {}))
+
+
+def uses_ray(workers: int, ray: RaySettings, trainer: Trainer) -> bool:
+    return workers != 1 or bool(ray.address or ray.reward_actors) or trainer.needs_ray
 
 
 def find_policy(policy: str | type[Policy]) -> type[Policy]:

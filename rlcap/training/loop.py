@@ -7,17 +7,15 @@ from dataclasses import asdict
 
 from tqdm import tqdm
 
-from rlcap.envs import CaptionVectorEnv
-from rlcap.hardware import Hardware
-from rlcap.modeling.policy import Policy
 from rlcap.training.board import Board
 from rlcap.training.checkpoints import Checkpoint
 from rlcap.training.interrupts import deferred_interrupts
 from rlcap.training.job import Job
-from rlcap.training.learner import Learner, Record
+from rlcap.training.learner import Learner
 from rlcap.training.outcome import Outcome, Progress
+from rlcap.training.record import Record
 from rlcap.training.run import Run
-from rlcap.training.validation import Validation
+from rlcap.training.validation import SHOWN, Validation
 
 logger = logging.getLogger(__name__)
 
@@ -28,12 +26,9 @@ _UPDATES_TO_VARY = 30
 class Loop:
     """Carries a run from its last checkpoint, or from the policy as given, to its end."""
 
-    def __init__(
-        self, run: Run, job: Job, policy: Policy, env: CaptionVectorEnv, hardware: Hardware
-    ) -> None:
-        self._run = run
-        self._learner = Learner(policy, env, job.trainer, hardware, job.seed)
-        self._validation = Validation(env, hardware)
+    def __init__(self, run: Run, job: Job, learner: Learner) -> None:
+        self._run, self._learner = run, learner
+        self._validation = Validation(learner.env)
         self._name = type(job.trainer).__name__
         total = self._learner.total_steps
         self._validate_every = job.validate_every or min(max(-(-total // 6), 50), 2000)
@@ -44,15 +39,14 @@ class Loop:
         learner, saved = self._learner, None
         if self._run.checkpoint_path("last").exists():
             checkpoint = self._run.load_weights(learner.policy, "last")
-            learner.optimizer.restore(checkpoint.optimizer)
-            learner.restore(checkpoint.learner)
+            learner.restore(checkpoint)
             if learner.start:
                 Checkpoint.load(self._run.start_path).load_into(learner.start, self._run.start_path)
             saved = Progress(**checkpoint.progress)
         first_step = saved.step + 1 if saved else 0
-        examples = self._validation.shown.tolist()
+        examples = self._validation.examples[:SHOWN].tolist()
         self._board = Board(self._run.folder, first_step, learner.env.data, examples)
-        with closing(self._board), deferred_interrupts() as interrupts:
+        with closing(self._board), closing(learner), deferred_interrupts() as interrupts:
             progress = saved or self._begin()
             self._continue(progress, interrupts)
         if progress.last["reward"] < progress.before["reward"]:
@@ -83,7 +77,7 @@ class Loop:
                 started, cpu_started = time.perf_counter(), time.process_time()
                 record = self._learner.step(step - 1)
                 record.curves["train/seconds_per_update"] = time.perf_counter() - started
-                record.curves["train/cpu_seconds_per_update"] = time.process_time() - cpu_started
+                record.curves["train/cpu_seconds_per_update"] += time.process_time() - cpu_started
                 self._board.accumulate(record.curves)
                 self._watch_terms(record, step - first, step == total)
                 progress.step = step
@@ -116,8 +110,9 @@ class Loop:
         return patience is not None and self._since_best(progress) >= patience
 
     def _validate(self, step: int) -> dict[str, float]:
-        figures, captions, _ = validated = self._validation(self._learner.policy)
-        self._board.show_validation(step, validated)
+        captioned = self._learner.caption(self._validation.examples)
+        figures, captions = self._validation(captioned)
+        self._board.show_validation(step, figures, captions, captioned.traces)
         logger.info(
             f"{self._name} {step}/{self._learner.total_steps}: validation reward "
             f"{figures['reward']:.4f}, CIDEr {figures['CIDEr']:.4f}, {captions[0]!r}"
@@ -125,9 +120,9 @@ class Loop:
         return figures
 
     def _save(self, which: str, progress: Progress) -> None:
-        learner = self._learner
-        rest = (learner.optimizer.tensors(), learner.tensors()) if which == "last" else ()
-        checkpoint = Checkpoint(learner.policy.state_dict(), asdict(progress), *rest)
+        checkpoint = self._learner.checkpoint(asdict(progress))
+        if which == "best":
+            checkpoint = Checkpoint(checkpoint.weights, checkpoint.progress)
         checkpoint.save(self._run.checkpoint_path(which))
 
     def _watch_terms(self, record: Record, updates: int, is_last: bool) -> None:

@@ -1,5 +1,6 @@
 """Turning gradients into a step of the weights."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -26,37 +27,39 @@ class Optimizer:
             {"params": [p for p in weights if p.ndim > 1], "weight_decay": trainer.weight_decay},
             {"params": [p for p in weights if p.ndim <= 1]},
         ]
-        self._peaks = [trainer.learning_rate] * 2
         if critic:
             groups.append({"params": self._models[1]})
-            self._peaks.append(critic.learning_rate)
+        self._critic_rate = critic.learning_rate if critic else 0
         self._adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
 
+    @property
+    def weights(self) -> list[nn.Parameter]:
+        return [weight for model in self._models for weight in model]
+
     def rate(self, step: int) -> float:
-        return self._trainer.learning_rate * self._share(step)
+        held = self._trainer.held_steps(self._total_steps)
+        return self._trainer.learning_rate * self._share(step, held)
 
     def forget_gradients(self) -> None:
         self._adam.zero_grad()
 
-    def descend(self, loss: Tensor, scale: float, step: int) -> Tensor:
-        """Take update number `step`, counted from 0, along `scale` times the gathered gradients.
-
-        Return the norm of the policy's gradient.
-        """
+    def descend(self, total: float, tokens: int, step: int) -> float:
+        """Take update number `step`, counted from 0, from the gradients of a loss of `total`,
+        which is a sum over `tokens`. Return the norm of the policy's mean gradient."""
         gradients = [[p.grad for p in model if p.grad is not None] for model in self._models]
-        norms = [scale * _norm(own, loss) for own in gradients]
-        if not (sum(norms) + loss).isfinite():
+        norms = [_norm(own) / tokens for own in gradients]
+        if not math.isfinite(sum(norms) + total):
             raise RlcapError(
                 f"update {step + 1} has a loss or gradient that is not finite, so it was not "
                 f"applied; try a learning_rate below {self._trainer.learning_rate:g}"
             )
         for own, norm in zip(gradients, norms, strict=True):
-            factor = scale * self._trainer.max_gradient_norm
-            factor /= max(float(norm), self._trainer.max_gradient_norm)
-            if own and factor != 1:
+            if own:
+                factor = min(self._trainer.max_gradient_norm / (norm or 1), 1) / tokens
                 torch._foreach_mul_(own, factor)
-        for group, peak in zip(self._adam.param_groups, self._peaks, strict=True):
-            group["lr"] = peak * self._share(step)
+        rates = self.rate(step), self.rate(step), self._critic_rate * self._share(step, 0)
+        for group, rate in zip(self._adam.param_groups, rates, strict=False):
+            group["lr"] = rate
         self._adam.step()
         return norms[0]
 
@@ -71,10 +74,10 @@ class Optimizer:
             state.setdefault(int(index), {})[key] = value
         self._adam.load_state_dict({**self._adam.state_dict(), "state": state})
 
-    def _share(self, step: int) -> float:
-        return share_of_peak(self._trainer.schedule, step, self._total_steps)
+    def _share(self, step: int, held: int) -> float:
+        return share_of_peak(self._trainer.schedule, step, self._total_steps, held)
 
 
-def _norm(gradients: Iterable[Tensor], like: Tensor) -> Tensor:
+def _norm(gradients: Iterable[Tensor]) -> float:
     flat = (gradient.reshape(-1) for gradient in gradients)
-    return sum((one @ one for one in flat), like.new_zeros(())).sqrt()
+    return math.sqrt(sum(one @ one for one in flat))

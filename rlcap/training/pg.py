@@ -16,9 +16,9 @@ from rlcap.training.update import Loss, Update
 class PolicyGradient(WithCritic):
     """Each word is credited with the mean reward of some ways to finish the caption from there."""
 
-    epochs: float = 2
-    samples: int = 2
-    completions: int = 3
+    batch_size: int = 64
+    samples: int = 1
+    completions: int = 2
     """For each word. With none, every word gets its caption's reward: plain REINFORCE."""
 
     def __post_init__(self) -> None:
@@ -48,7 +48,7 @@ class PolicyGradient(WithCritic):
         prefixes = rollout.actions[examples, samples].where(times < lengths[:, None], -1)
         noise = update.noise(self.samples, update.env.max_length, self.completions)[starts]
         _, earned = play(
-            update.policy,
+            update.policy.eval(),
             update.env,
             update.batch,
             examples.repeat_interleave(self.completions),

@@ -1,5 +1,6 @@
 """What the reinforcement-learning trainers share: sampling, and the terms that rein them in."""
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rlcap.decoding.rollout import Rollout, roll_out
-from rlcap.errors import RlcapError, require_range
+from rlcap.errors import require_range
 from rlcap.modeling.policy import Policy
 from rlcap.training.trainer import Trainer
 from rlcap.training.update import Loss, Update
@@ -98,13 +99,6 @@ class Reinforcer(Trainer):
         flat = policy.eval().score(update.batch, owners, actions.flatten(0, 1), self.temperature)
         return flat.view(actions.shape)
 
-    def require_a_group(self, what: str, remedy: str = "") -> None:
-        if self.samples < 2:
-            raise RlcapError(
-                f"{what} needs at least 2 samples, not samples={self.samples}; "
-                f"raise trainer.samples{remedy and ' or set trainer.' + remedy}"
-            )
-
 
 @dataclass(frozen=True, kw_only=True)
 class WithCritic(Reinforcer):
@@ -120,6 +114,9 @@ class WithCritic(Reinforcer):
         super().__post_init__()
         require_range("critic_rate", self.critic_rate, 0)
         require_range("critic_warm_up", self.critic_warm_up, 0, below=1)
+
+    def held_steps(self, total_steps: int) -> int:
+        return math.ceil(self.critic_warm_up * total_steps)
 
     def holds_policy(self, update: Update) -> bool:
         return update.progress < self.critic_warm_up

@@ -162,7 +162,8 @@ class Run:
 
     def _check_fits(self, data: Dataset) -> None:
         same_encoder = not self.encoder or not data.encoder or self.encoder == data.encoder
-        same_widths = _widths(self.feature_sizes) == _widths(data.features.sizes)
+        used = self.feature_sizes.keys() - {"regions"}
+        same_widths = all(self.feature_sizes[kind] == data.features.sizes[kind] for kind in used)
         if not (same_encoder and same_widths):
             ours = _features(self.encoder, self.feature_sizes)
             theirs = _features(data.encoder, data.features.sizes)

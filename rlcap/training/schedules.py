@@ -13,7 +13,10 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 }
 
 
-def share_of_peak(schedule: str, step: int, total_steps: int) -> float:
-    """Every schedule rises briefly first, while Adam's estimates are rough."""
+def share_of_peak(schedule: str, step: int, total_steps: int, held: int = 0) -> float:
+    """Every schedule rises briefly first, while Adam's estimates are rough.
+
+    For weights that are `held` still for some steps, the rise comes after those.
+    """
     ramp = min(_RAMP_STEPS, total_steps // 10) + 1
-    return min((step + 1) / ramp, SCHEDULES[schedule](step / total_steps))
+    return min(max(step - held + 1, 0) / ramp, SCHEDULES[schedule](step / total_steps))

@@ -18,8 +18,11 @@ class SCST(Reinforcer):
         super().__post_init__()
         if self.baseline not in ("leave_one_out", "greedy"):
             raise RlcapError(f"baseline must be leave_one_out or greedy, not {self.baseline!r}")
-        if self.baseline == "leave_one_out":
-            self.require_a_group("baseline=leave_one_out", "baseline=greedy")
+        if self.baseline == "leave_one_out" and self.samples < 2:
+            raise RlcapError(
+                f"baseline=leave_one_out needs at least 2 samples, not samples={self.samples}; "
+                "raise trainer.samples or set trainer.baseline=greedy"
+            )
 
     def objective(self, update: Update) -> Loss:
         rollout = self.collect(update, greedy=self.baseline == "greedy")

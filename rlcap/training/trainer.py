@@ -3,12 +3,15 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from rlcap.errors import RlcapError, require_range
 from rlcap.training.critics import Critic
 from rlcap.training.schedules import SCHEDULES
 from rlcap.training.update import Loss, Update
+
+if TYPE_CHECKING:
+    from rlcap.training.job import Job
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +19,7 @@ class Trainer(ABC):
     """An algorithm's settings, and its loss. The loop does everything else."""
 
     needs_warm_start: ClassVar[bool] = True
+    needs_ray: ClassVar[bool] = False
 
     epochs: float
     """Passes over the training images, unless `steps` is given."""
@@ -47,6 +51,11 @@ class Trainer(ABC):
         for name in ("epochs", "learning_rate", "weight_decay"):
             require_range(name, getattr(self, name), 0)
         require_range("max_gradient_norm", self.max_gradient_norm, 1e-6)
+        if self.steps is not None and self.patience is not None:
+            raise RlcapError(
+                f"steps={self.steps} means exactly that many updates, so patience={self.patience} "
+                "cannot stop it early; set the length with epochs"
+            )
         if self.accumulate > self.batch_size:
             raise RlcapError(
                 f"accumulate={self.accumulate} splits a batch into more pieces than its "
@@ -64,11 +73,18 @@ class Trainer(ABC):
         """Whether `loss` compares the policy with `update.start`."""
         return False
 
+    def check_job(self, job: "Job") -> None:  # noqa: B027 - Most trainers can do any job.
+        """Refuse a job that this trainer cannot do, before anything is written."""
+
     def total_steps(self, images: int) -> int:
         if self.steps is not None:
             return self.steps
         batches = math.ceil(self.epochs * images / self.batch_size)
         return max(batches * self.updates_per_batch, self.min_steps)
+
+    def held_steps(self, total_steps: int) -> int:
+        """The updates at the start that leave the policy as it is."""
+        return 0
 
     def build_critic(self, width: int, max_length: int) -> Critic | None:
         """A model that learns beside the policy, from its outputs of this `width`."""

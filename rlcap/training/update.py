@@ -40,7 +40,7 @@ class Update:
     start: Policy | None = None
     """The policy as the run began, if the trainer `needs_start`."""
     memory: dict[str, Tensor] = field(default_factory=dict)
-    """What earlier updates on the same batch left for this one."""
+    """What earlier updates on the same batch left for this one, with one row an example."""
     curves: dict[str, Tensor | float] = field(default_factory=dict)
     varied: dict[str, Tensor] = field(default_factory=dict)
     """For each term of the reward, whether it told any two captions apart."""

@@ -1,7 +1,11 @@
 """Measuring a policy on the validation split."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import torch
+from torch import Tensor
 
 from rlcap.data.dataset import Dataset
 from rlcap.decoding.attention import trace_attention
@@ -16,44 +20,54 @@ from rlcap.rewards.episodes import spell
 from rlcap.vision.drawing import Trace
 
 _REWARDS_AT_ONCE = 256
-_SHOWN = 8
+SHOWN = 8
 
 
-class Validated(NamedTuple):
-    figures: dict[str, float]
-    captions: list[str]
+class Captioned(NamedTuple):
+    """Greedy captions of some examples."""
+
+    actions: Tensor
+    sums: dict[str, float]
+    """Of the reward, and of each of its terms."""
     traces: list[Trace]
-    """Where a graph policy looked, for the examples that are shown."""
+    """Where a graph policy looked, for at least the examples that are shown."""
+
+    @classmethod
+    def join(cls, parts: Sequence["Captioned"]) -> "Captioned":
+        sums = {name: sum(part.sums[name] for part in parts) for name in parts[0].sums}
+        traces = [trace for part in parts for trace in part.traces]
+        return cls(torch.cat([part.actions for part in parts]), sums, traces)
+
+
+def caption_greedily(
+    policy: Policy, env: CaptionVectorEnv, examples: Tensor, hardware: Hardware
+) -> Captioned:
+    actions = decode(policy, env.data.features, examples, env.max_length, hardware)
+    parts = list(map(env.reward, examples.split(_REWARDS_AT_ONCE), actions.split(_REWARDS_AT_ONCE)))
+    sums = {"reward": sum(part.total.sum().item() for part in parts)}
+    for name in parts[0].terms:
+        sums[f"reward/{name}"] = sum(part.terms[name].sum().item() for part in parts)
+    shown = env.data.batch(examples[:SHOWN], hardware.device)
+    traces = trace_attention(policy, shown, actions[:SHOWN]) if policy.needs_graphs else []
+    return Captioned(actions, sums, traces)
 
 
 class Validation:
-    """Greedy captions, scored by the run's own reward and by the standard metrics."""
+    """Scores greedy captions by the run's own reward and by the standard metrics."""
 
-    def __init__(self, env: CaptionVectorEnv, hardware: Hardware) -> None:
-        self._env, self._hardware = env, hardware
+    def __init__(self, env: CaptionVectorEnv) -> None:
+        self._vocabulary = env.vocabulary
         self.examples = env.data.split("val")
-        self.shown = self.examples[:_SHOWN]
         self._scorer = split_scorer(env.data, "val", ["bleu", "rouge", "cider"])
         self._training_captions = normal_forms(env.data.training_captions)
 
-    def __call__(self, policy: Policy) -> Validated:
-        env = self._env
-        actions = decode(policy, env.data.features, self.examples, env.max_length, self._hardware)
-        parts = list(
-            map(env.reward, self.examples.split(_REWARDS_AT_ONCE), actions.split(_REWARDS_AT_ONCE))
-        )
-        figures = {"reward": sum(part.total.sum().item() for part in parts) / len(actions)}
-        for name in parts[0].terms:
-            total = sum(part.terms[name].sum().item() for part in parts)
-            figures[f"reward/{name}"] = total / len(actions)
-        captions = spell(env.vocabulary, actions)
+    def __call__(self, captioned: Captioned) -> tuple[dict[str, float], list[str]]:
+        """The figures, and the captions."""
+        captions = spell(self._vocabulary, captioned.actions)
+        figures = {name: total / len(captions) for name, total in captioned.sums.items()}
         scores = {name: score.value for name, score in self._scorer(captions).items()}
         figures |= {name: value for name, value in scores.items() if not math.isnan(value)}
-        traces = []
-        if policy.needs_graphs:
-            shown = env.data.batch(self.shown, self._hardware.device)
-            traces = trace_attention(policy, shown, actions[:_SHOWN])
-        return Validated(figures | diagnose(captions, self._training_captions), captions, traces)
+        return figures | diagnose(captions, self._training_captions), captions
 
 
 def split_scorer(data: Dataset, split: str, metrics: list[str]) -> Scorer | GraphScorer:

@@ -32,13 +32,15 @@ def contact_sheet(panels: Sequence[Image.Image]) -> Image.Image:
 
 
 def shrink(photograph: Image.Image) -> Image.Image:
-    """No larger than any panel needs."""
-    return ImageOps.contain(photograph, (_PANEL, _PANEL))
+    """To the size of the largest panel."""
+    scale = _PANEL / max(photograph.size)
+    width, height = (max(round(edge * scale), 2) for edge in photograph.size)
+    return photograph.resize((width, height))
 
 
 def caption_panel(photograph: Image.Image, caption: str) -> Image.Image:
     panel = Image.new("RGB", (_TILE, _TILE + 68), "white")
-    panel.paste(ImageOps.pad(photograph, (_TILE, _TILE), color="white"))
+    panel.paste(ImageOps.pad(shrink(photograph), (_TILE, _TILE), color="white"))
     text = textwrap.fill(caption, 30, max_lines=4)
     ImageDraw.Draw(panel).multiline_text((2, _TILE + 2), text, "black", _font(13), spacing=2)
     return panel
