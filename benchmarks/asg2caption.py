@@ -290,7 +290,7 @@ def report_speed(peer: Peer, data: Dataset, rounds: int) -> None:
 
 def print_times(task: str, seconds: dict[str, float]) -> None:
     times = (
-        f"{name} {s * 1e3:.0f} ms ({s / seconds['rlcap']:.1f}x)" for name, s in seconds.items()
+        f"{name} {s * 1e3:.0f} ms ({s / seconds['rlcap']:.2f}x)" for name, s in seconds.items()
     )
     print(f"{task}, {BATCH} graphs: {'  '.join(times)}", flush=True)
 

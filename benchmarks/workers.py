@@ -16,6 +16,7 @@ import torch
 from common import race
 
 from rlcap import SCST
+from rlcap.allocator import keep_freed_memory
 from rlcap.cluster.site import Site, open_site
 from rlcap.cluster.spread_learner import SpreadLearner
 from rlcap.envs import CaptionVectorEnv
@@ -77,6 +78,7 @@ def main() -> None:
     parser.add_argument("run")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
+    keep_freed_memory()  # As `rlcap train` does, and every worker.
     run = Run(options.run)
     settings = {"workers": 2, "ray": {"cpus_per_worker": 1}, "device": "cpu", "precision": "fp32"}
     job = Job.from_config(run.config | settings | {"reward": "cider"})

@@ -39,6 +39,7 @@ class State(NamedTuple):
     nodes: Tensor
     """Each caption's own copy of its graph, which it rewrites as it goes."""
     layout: NodeLayout
+    is_start: bool = False
 
 
 class ASG2Caption(Policy):
@@ -125,36 +126,38 @@ class ASG2Caption(Policy):
         zeros = nodes.new_zeros(len(layout.real), nodes.shape[1])
         attention = nodes.new_zeros(layout.real.shape)
         attention[:, 0] = 1
-        return State((zeros, zeros), (zeros, zeros), attention, nodes, layout)
+        return State((zeros, zeros), (zeros, zeros), attention, nodes, layout, is_start=True)
 
     def step(
         self, context: Context, state: State, tokens: Tensor, owners: Tensor
     ) -> tuple[Tensor, State]:
-        (query, query_cell), (hidden, cell), _, nodes, layout = state
-        gates = self.attention_lstm(torch.cat([hidden, query], 1))
-        gates = gates.add(self.from_word.words(tokens, self.head.weight.T), alpha=self.word_scale)
-        query, query_cell = lstm_update(
-            gates + context.overview.index_select(0, owners), query_cell
-        )
+        (query, query_cell), (hidden, cell), attention, nodes, layout, is_start = state
+        words = self.from_word.words(tokens, self.head.weight.T)
+        gates = context.overview.index_select(0, owners).add(words, alpha=self.word_scale)
+        if not is_start:
+            gates = gates + self.attention_lstm(torch.cat([hidden, query], 1))
+            if self.update is not None:  # The last word's update, put off in case it was the end.
+                nodes = self.update(hidden, nodes, attention, layout)
+        query, query_cell = lstm_update(gates, query_cell)
 
-        attention = self._attend(query, state, context.flow[owners])
+        attention = self._attend(query, attention, nodes, layout, context.flow[owners])
         seen = layout.weighted_sum(nodes, attention)
         hidden, cell = lstm_update(self.language_lstm(torch.cat([query, seen, hidden], 1)), cell)
-        if self.update is not None:
-            nodes = self.update(hidden, nodes, attention, layout)
         state = State((query, query_cell), (hidden, cell), attention, nodes, layout)
         return self.output(hidden), state
 
     def select(self, state: State, rows: Tensor) -> State:
         layout, kept = state.layout.select(rows)
         attending, speaking, attention = super().select(state[:3], rows)
-        return State(attending, speaking, attention, state.nodes.index_select(0, kept), layout)
+        nodes = state.nodes.index_select(0, kept)
+        return State(attending, speaking, attention, nodes, layout, state.is_start)
 
     def attention(self, state: State) -> Tensor:
         return state.attention
 
-    def _attend(self, query: Tensor, state: State, flow: Tensor) -> Tensor:
-        _, _, last, nodes, layout = state
+    def _attend(
+        self, query: Tensor, last: Tensor, nodes: Tensor, layout: NodeLayout, flow: Tensor
+    ) -> Tensor:
         if self.flow_gates is None:
             assert self.content is not None
             return self.content(query, nodes, layout)
@@ -195,7 +198,7 @@ class GraphUpdate(nn.Module):
     ) -> Tensor:
         strength = layout.pack(self.sentinel(hidden).sigmoid() * attention)[:, None]
         inner = (self.from_node(nodes) + layout.spread(self.from_hidden(hidden))).relu_()
-        change = self.add(inner) - nodes * self.erase(inner).sigmoid()
+        change = torch.addcmul(self.add(inner), nodes, self.erase(inner).sigmoid_(), value=-1)
         return torch.addcmul(nodes, strength, change)
 
 

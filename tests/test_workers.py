@@ -305,7 +305,7 @@ def test_bad_settings_are_refused_before_ray_starts(overrides, message, data, re
 
 
 def test_turns_go_round_in_order_whatever_the_timing():
-    turns, seen = Turns(), []
+    turns, seen = Turns(3), []
 
     def task(name, rounds):
         for _ in range(rounds):

@@ -25,8 +25,9 @@ class Crew:
 
     def __init__(self, site: Site, job: Job, luggage: bytes, checkpoint: Any) -> None:
         self._site, self._size, self._luggage = site, job.workers, ray.put(luggage)
+        self._stored = [ray.put(site.code), self._luggage]
         self._pools = {
-            name: [RewardActor.remote(site.code, self._luggage, name) for _ in range(count)]  # type: ignore[attr-defined]
+            name: [RewardActor.remote(self._stored, name) for _ in range(count)]  # type: ignore[attr-defined]
             for name, count in job.ray.reward_actors.items()
         }
         self.members: list[Any] = []

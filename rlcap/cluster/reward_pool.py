@@ -9,14 +9,16 @@ import torch
 from torch import Tensor
 
 from rlcap.cluster.errors import after_losing, plain_errors
-from rlcap.cluster.luggage import UserCode, unpack
+from rlcap.cluster.luggage import unpack
 from rlcap.rewards.episodes import Episodes, Setting
 from rlcap.rewards.term import Term
 
 
 @ray.remote(num_cpus=1, max_restarts=-1, max_task_retries=3)
 class RewardActor:
-    def __init__(self, code: UserCode, luggage: bytes, name: str) -> None:
+    def __init__(self, stored: "list[ray.ObjectRef[Any]]", name: str) -> None:
+        """`stored` holds the user's code and the luggage, which the crew keeps for restarts."""
+        code, luggage = ray.get(stored)
         code.install()
         torch.set_num_threads(1)
         self._code, self._luggage, self._name = code, luggage, name

@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -15,7 +15,8 @@ class Turns:
     Each has a thread, since PyTorch keeps its autocast and gradient modes by thread.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, most_tasks: int) -> None:
+        self._threads = ThreadPoolExecutor(most_tasks)  # Kept, with their buffers for products.
         self._queue: deque[int] = deque()
         self._changed = threading.Condition()
 
@@ -28,8 +29,8 @@ class Turns:
                 self._move(self._queue.popleft)
 
         self._queue.extend(range(len(tasks)))
-        with ThreadPoolExecutor(len(tasks)) as pool:
-            futures = [pool.submit(in_turn, place) for place in range(len(tasks))]
+        futures = [self._threads.submit(in_turn, place) for place in range(len(tasks))]
+        wait(futures)
         return [future.result() for future in futures]
 
     def give_way(self) -> None:

@@ -16,6 +16,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from rlcap.allocator import keep_freed_memory
 from rlcap.cluster.luggage import UserCode, unpack
 from rlcap.cluster.reward_pool import RewardPool
 from rlcap.cluster.turns import Turns
@@ -41,11 +42,12 @@ class Worker:
 
     def __init__(self, code: UserCode, threads: int) -> None:
         code.install()
+        keep_freed_memory()
         torch.set_num_threads(threads)
         self._code = code
 
     def build(self, luggage: bytes, pools: Mapping[str, Sequence[Any]]) -> None:
-        given, turns = unpack(luggage), Turns()
+        given, turns = unpack(luggage), Turns(_OVERLAPPED)
         hardware = Hardware.choose(given["device"], given["precision"])
         policy = given["policy"].to(hardware.device)
         reward = {name: self._code.relocate(spec) for name, spec in given["reward"].items()}

@@ -19,6 +19,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from rlcap.allocator import keep_freed_memory
 from rlcap.errors import RlcapError
 from rlcap.folders import require_vacant
 from rlcap.loading import list_presets, read_preset
@@ -30,6 +31,7 @@ _MAY_CHANGE_ON_RESUME = ("data", "device", "precision", "workers")
 
 
 def run_app(arguments: list[str]) -> None:
+    keep_freed_memory()
     _refuse_shadowed_configs(arguments)
     sweeping = bool({"-m", "--multirun"} & set(arguments))
     arguments = [_protect_path(argument, sweeping) for argument in arguments]

@@ -63,7 +63,7 @@ def lstm_update(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
 
 def tanh(input: Tensor) -> Tensor:
     # PyTorch's sigmoid is three times as fast as its tanh on a CPU.
-    return (input + input).sigmoid().mul(2).sub_(1)
+    return (input + input).sigmoid_().mul(2).sub_(1)
 
 
 class _WordTable:
