@@ -105,11 +105,13 @@ class TestOnOneRay:
         assert_same_run(train(graph_data, tmp_path / "spread", workers=2, **settings), alone)
 
     def test_workers_may_change_on_a_resume_in_mid_rollout(self, data, tmp_path, monkeypatch):
-        settings = {"trainer": PPO(steps=8, batch_size=5, learning_rate=0.01, kl=0.1)}
+        settings = {
+            "trainer": PPO(steps=8, batch_size=5, learning_rate=0.01, kl=0.1, critic_warm_up=0.4)
+        }
         whole, step = train(data, tmp_path / "whole", checkpoint_every=1, **settings), Learner.step
 
         def step_then_signal(self, number):
-            if number in (2, 4):
+            if number in (2, 6):
                 os.kill(os.getpid(), signal.SIGTERM)
             return step(self, number)
 
@@ -154,9 +156,12 @@ class TestOnOneRay:
         assert curve(spread.run, "train/workers")[-1] == (12, 2)
         assert_same_run(spread, train(data, tmp_path / "alone", trainer, reward=deadly))
 
-    def test_a_pool_computes_its_term_in_other_processes_for_the_same_result(self, data, tmp_path):
+    def test_a_pool_gives_the_same_result_though_an_actor_dies(self, data, tmp_path):
         def noting(tokens):
             (tmp_path / f"{os.getpid()}.pid").touch()
+            if len(list(tmp_path.glob("*.pid"))) == 3 and not (tmp_path / "died").exists():
+                (tmp_path / "died").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
             return long_captions(tokens)
 
         settings = {
@@ -165,7 +170,7 @@ class TestOnOneRay:
         }
         pooled = train(data, tmp_path / "pooled", ray={"reward_actors": {"slow": 2}}, **settings)
         assert_same_run(pooled, train(data, tmp_path / "alone", **settings))
-        assert len(list(tmp_path.glob("*.pid"))) == 3  # Two actors, and this process.
+        assert (tmp_path / "died").exists()  # It took this process and two actors to get there.
 
     @pytest.mark.parametrize("spread", [{"workers": 2}, {"ray": {"reward_actors": {"pay": 1}}}])
     def test_a_rewards_error_arrives_as_in_one_process(self, spread, data, tmp_path):

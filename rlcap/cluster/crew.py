@@ -8,7 +8,7 @@ from typing import Any
 import ray
 
 from rlcap.cluster.errors import after_losing, plain_errors
-from rlcap.cluster.reward_pool import RewardActor
+from rlcap.cluster.reward_pool import Pool, RewardActor
 from rlcap.cluster.site import Site
 from rlcap.cluster.worker import Worker
 from rlcap.errors import RlcapError
@@ -25,11 +25,11 @@ class Crew:
 
     def __init__(self, site: Site, job: Job, luggage: bytes, checkpoint: Any) -> None:
         self._site, self._size, self._luggage = site, job.workers, ray.put(luggage)
-        self._stored = [ray.put(site.code), self._luggage]
-        self._pools = {
-            name: [RewardActor.remote(self._stored, name) for _ in range(count)]  # type: ignore[attr-defined]
-            for name, count in job.ray.reward_actors.items()
-        }
+        stored, pooled = [ray.put(site.code), self._luggage], job.ray.reward_actors.items()
+        self._pools = [
+            Pool(name, [RewardActor.remote() for _ in range(count)], stored)  # type: ignore[attr-defined]
+            for name, count in pooled
+        ]
         self.members: list[Any] = []
         """The workers that hold the current weights."""
         self._joining: dict[Any, Any] = {}
@@ -38,10 +38,8 @@ class Crew:
         self._first_checkpoint = ray.put(checkpoint)
 
     def start(self) -> None:
-        for _ in range(self._size):
-            self._hire()
-        actors = [*self._joining, *(actor for pool in self._pools.values() for actor in pool)]
-        placed = [actor.__ray_ready__.remote() for actor in actors]
+        placed = [self._hire() for _ in range(self._size)]
+        placed += [actor.__ray_ready__.remote() for pool in self._pools for actor in pool.actors]
         if ray.wait(placed, num_returns=len(placed), timeout=_SECONDS_TO_BE_PLACED)[1]:
             raise RlcapError(
                 f"Ray found no room for every worker in {_SECONDS_TO_BE_PLACED} s; "
@@ -60,6 +58,11 @@ class Crew:
                 break
             if self._is_connected or self._connect():
                 yield
+        if len(self.members) == self._size:
+            raise RlcapError(
+                f"the workers could not work together on {what}; see their messages, and on a "
+                "cluster set GLOO_SOCKET_IFNAME or NCCL_SOCKET_IFNAME on every node"
+            )
         raise RlcapError(after_losing(f"too many workers were lost during {what}"))
 
     def ask(self, tasks: dict[Any, Any]) -> list[Any]:
@@ -90,16 +93,19 @@ class Crew:
             self._joining[worker] = ray.put(None)
 
     def dismiss(self) -> None:
-        pooled = (actor for pool in self._pools.values() for actor in pool)
+        pooled = (actor for pool in self._pools for actor in pool.actors)
         for actor in [*self.members, *self._joining, *pooled]:
             ray.kill(actor)
 
-    def _hire(self) -> None:
+    def _hire(self) -> Any:
+        """Returns a task that ends once Ray has placed the new worker."""
         resources = {"num_cpus": self._site.cpus, "num_gpus": self._site.gpus}
         worker: Any = (
             ray.remote(Worker).options(**resources).remote(self._site.code, self._site.cpus)
         )
+        placed = worker.__ray_ready__.remote()
         self._joining[worker] = worker.build.remote(self._luggage, self._pools)
+        return placed
 
     def _replace(self, worker: Any, error: Exception) -> None:
         self._joining.pop(worker, None)

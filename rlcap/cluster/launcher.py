@@ -7,6 +7,7 @@ server, listens on every interface and reports its use. Each setting here stops 
 import logging
 import os
 import secrets
+import site
 import socket
 import tempfile
 from collections.abc import Iterator
@@ -45,7 +46,7 @@ def local_settings() -> Iterator[dict[str, str]]:
     ):
         # Where this file exists, Ray does not ask which cloud it is on.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}", encoding="utf-8")
-        yield {"HOME": home}
+        yield {"HOME": home, "PYTHONUSERBASE": site.getuserbase()}
 
 
 @contextmanager
@@ -57,14 +58,17 @@ def connected(address: str | None, cpus: int, gpus: int) -> Iterator[bool]:
     if ray.is_initialized():
         yield False
     elif address:
-        with patch.dict(os.environ, _UNREPORTED), _shutting_down():
+        with patch.dict(os.environ, _UNREPORTED), _own_connection():
             try:
                 ray.init(address, logging_level=logging.ERROR)
             except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-                raise RlcapError(f"cannot join the Ray cluster at {address}: {error}") from error
+                raise RlcapError(
+                    f"cannot join the Ray cluster at {address} ({error}); "
+                    "give another ray.address, or ray.address=null for this machine"
+                ) from error
             yield False
     else:
-        with local_settings() as scratch_home, _shutting_down():
+        with local_settings() as scratch_home, _own_connection():
             with patch.dict(os.environ, scratch_home):
                 ray.init(
                     "local",
@@ -78,8 +82,10 @@ def connected(address: str | None, cpus: int, gpus: int) -> Iterator[bool]:
 
 
 @contextmanager
-def _shutting_down() -> Iterator[None]:
+def _own_connection() -> Iterator[None]:
     try:
-        yield
+        # Under `uv run`, Ray would copy the working folder and install every package again.
+        with patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
+            yield
     finally:
         ray.shutdown(wait_for_processes=True)

@@ -50,6 +50,10 @@ class UserCode:
             for file, text in self.sources.items():
                 self._local(file).parent.mkdir(parents=True, exist_ok=True)
                 self._local(file).write_bytes(text)
+            for folder in {file.parent for file in self.sources if file.parent.is_dir()}:
+                for neighbour in folder.iterdir():  # Such as a word list that a reward opens.
+                    if not self._local(neighbour).exists():
+                        self._local(neighbour).symlink_to(neighbour)
             sys.path[:0] = [str(self._local(Path(entry))) for entry in self.import_path]
         sys.path += [entry for entry in self.import_path if entry not in sys.path]
 

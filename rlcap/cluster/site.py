@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from ipaddress import ip_address
 from pathlib import Path
 
 import ray
@@ -63,7 +62,7 @@ def open_site(job: Job) -> Iterator[Site]:
             )
         code = UserCode.collect(os.environ.get("HOME") if started_here else None)
         # PyTorch's network store asks DNS about every peer, which a run on loopback must not do.
-        on_loopback = all(ip_address(node["NodeManagerAddress"]).is_loopback for node in alive)
+        on_loopback = all(node["NodeManagerAddress"].startswith(("127.", "::1")) for node in alive)
         yield Site(code, cpus, gpus, Path(folder) if on_loopback else None)
 
 

@@ -1,13 +1,15 @@
 """An actor with its own policy, environment and rewards, which takes part of every batch."""
 
+import logging
+import os
 import socket
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
-from ipaddress import ip_address
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +20,7 @@ from torch import Tensor
 
 from rlcap.allocator import keep_freed_memory
 from rlcap.cluster.luggage import UserCode, unpack
-from rlcap.cluster.reward_pool import RewardPool
+from rlcap.cluster.reward_pool import Pool, PooledTerm
 from rlcap.cluster.turns import Turns
 from rlcap.envs import CaptionVectorEnv
 from rlcap.hardware import Hardware
@@ -26,6 +28,8 @@ from rlcap.training.checkpoints import Checkpoint
 from rlcap.training.learner import Learner
 from rlcap.training.record import Record
 from rlcap.training.update import Update
+
+logger = logging.getLogger(__name__)
 
 _PATIENCE = timedelta(seconds=120)  # All workers have their gradients before any waits.
 _OVERLAPPED = 2
@@ -45,14 +49,17 @@ class Worker:
         keep_freed_memory()
         torch.set_num_threads(threads)
         self._code = code
+        # NCCL then raises when a peer is lost, where it would end this process too.
+        os.environ.setdefault("TORCH_NCCL_BLOCKING_WAIT", "1")
 
-    def build(self, luggage: bytes, pools: Mapping[str, Sequence[Any]]) -> None:
+    def build(self, luggage: bytes, pools: Sequence[Pool]) -> None:
         given, turns = unpack(luggage), Turns(_OVERLAPPED)
         hardware = Hardware.choose(given["device"], given["precision"])
         policy = given["policy"].to(hardware.device)
         reward = {name: self._code.relocate(spec) for name, spec in given["reward"].items()}
-        for name, actors in pools.items():
-            reward[name] = replace(reward[name], elsewhere=RewardPool(name, actors, turns.give_way))
+        for pool in pools:
+            term = PooledTerm(pool, turns.give_way)
+            reward[pool.name] = replace(reward[pool.name], elsewhere=term)
         env = CaptionVectorEnv(
             1, given["data"], reward, "train", policy.vocabulary, given["length"], hardware.device
         )
@@ -71,7 +78,7 @@ class Worker:
     def host_meeting(self) -> tuple[str, int]:
         """Open a store for `join`, on this node's own address and no other."""
         host = ray.util.get_node_ip_address()
-        family = socket.AF_INET6 if ip_address(host).version == 6 else socket.AF_INET
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, 0), family=family)
         port = listener.getsockname()[1]
         self._hosted = dist.TCPStore(
@@ -89,7 +96,8 @@ class Worker:
             else:
                 store = dist.TCPStore(*meeting, timeout=_PATIENCE)
             dist.init_process_group(backend, None, _PATIENCE, size, rank, store)
-        except RuntimeError:
+        except RuntimeError as error:
+            logger.warning(f"This worker could not reach the others: {error}")
             return False
         return True
 
@@ -104,20 +112,12 @@ class Worker:
     def descend(self, number: int, total: float, tokens: int, summed: list[bool]) -> Descent | None:
         """Sum all workers' gradients and take the step. None says that a peer was lost first."""
         optimizer, started = self._learner.optimizer, time.perf_counter()
-        weights = [
-            weight for weight, wanted in zip(optimizer.weights, summed, strict=True) if wanted
-        ]
-        flat = torch.cat(
-            [(w.grad if w.grad is not None else 0 * w.data).flatten() for w in weights]
-        )
         try:
-            dist.all_reduce(flat)
-            flat[0].item()  # NCCL returns before it is done.
-        except RuntimeError:
+            _sum_gradients(list(compress(optimizer.weights, summed)))
+        except RuntimeError as error:
+            logger.warning(f"This worker could not sum its gradients with the others': {error}")
             self._leave()  # That frees any peer that waits for this worker.
             return None
-        for weight, gradient in zip(weights, flat.split([w.numel() for w in weights]), strict=True):
-            weight.grad = gradient.view_as(weight).to(weight.dtype)
         seconds = time.perf_counter() - started
         norm = optimizer.descend(total, tokens, number)
         return Descent(norm, seconds, time.process_time() - self._cpu_started)
@@ -128,6 +128,17 @@ class Worker:
     def _leave(self) -> None:
         if dist.is_initialized():
             dist.destroy_process_group()
+        # Groups meet under this number, which a failed attempt leaves higher than a newcomer's.
+        dist.distributed_c10d._world.group_count = 0
+
+
+def _sum_gradients(weights: Sequence[Tensor]) -> None:
+    if not weights:  # A critic's warm-up, in an update that reuses its rollout.
+        return
+    flat = torch.cat([(0 * w.data if w.grad is None else w.grad).flatten() for w in weights])
+    dist.all_reduce(flat)
+    for weight, gradient in zip(weights, flat.split([w.numel() for w in weights]), strict=True):
+        weight.grad = gradient.view_as(weight).to(weight.dtype)
 
 
 class _OverlappingLearner(Learner):

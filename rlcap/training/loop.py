@@ -49,6 +49,8 @@ class Loop:
         with closing(self._board), closing(learner), deferred_interrupts() as interrupts:
             progress = saved or self._begin()
             self._continue(progress, interrupts)
+        if interrupts:  # One that came during the last save must still stop what would follow.
+            raise KeyboardInterrupt
         if progress.last["reward"] < progress.before["reward"]:
             logger.warning(
                 f"{self._name} ended below the model it started from: validation reward "
