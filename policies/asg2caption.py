@@ -45,7 +45,7 @@ class State(NamedTuple):
 class ASG2Caption(Policy):
     """Two LSTMs that walk a scene graph, attending by content and along its edges.
 
-    `geometry` and `normalize` are not in the paper. They let it learn in a few epochs.
+    `geometry` and `normalize` are not in the paper, and are off in an imported model.
     """
 
     head: WordHead
