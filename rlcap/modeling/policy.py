@@ -73,8 +73,11 @@ class Policy(nn.Module, ABC):
         return tree_map_only(Tensor, lambda part: part.index_select(0, rows), state)
 
     def attention(self, state: Any) -> Tensor:
-        """Where the step that gave `state` looked, [rows, nodes]. It serves pictures only."""
-        raise NotImplementedError
+        """Where the step that gave `state` looked, [rows, nodes]. It serves pictures only.
+
+        A policy that `needs_graphs` defines this, and no other is ever asked.
+        """
+        raise NotImplementedError(f"{type(self).__name__} reads graphs, so it needs `attention`")
 
     def score(
         self, batch: Batch, owners: Tensor, actions: Tensor, temperature: float = 1.0
