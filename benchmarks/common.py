@@ -41,7 +41,7 @@ def load(name: str) -> tuple[Dataset, WordVocabulary]:
     captions = captions_by_image(coco_annotations("train"))
     examples = [Example(str(key), key, texts, "train") for key, texts in captions.items()]
     pooled = np.random.default_rng(0).random((len(examples), 2048), np.float32)
-    data = Dataset(name, examples, Features(pooled), None, None)
+    data = Dataset(name, examples, Features(pooled), None)
     words = WordVocabulary.build(data.training_captions, min_count=1).words
     return data, WordVocabulary(words[: COCO_ACTIONS - WordVocabulary.first_word])
 
