@@ -27,7 +27,7 @@ from torch import Tensor
 
 import rlcap
 from rlcap.data.dataset import Dataset
-from rlcap.decoding.search import decode
+from rlcap.decoding.decoder import decode
 from rlcap.envs import CaptionVectorEnv
 from rlcap.graphs.asg import Graph, enclose
 from rlcap.hardware import Hardware

@@ -17,6 +17,9 @@ device: auto            # cpu, cuda, cuda:1...
 precision: auto         # fp32 or bf16; auto takes bf16 where the hardware has it
 max_length: null        # actions a caption; by default enough for 99% of training captions
 min_count: null         # uses that earn a word its place; by default 5, or fewer on small data
+new_words: false        # with init, add the words of the data that its vocabulary lacks
+tune_encoder: null      # also train this many of the image encoder's last blocks; by default as init, else 0
+encoder_rate: 1.0e-5    # their learning rate
 validate_every: null    # updates; by default a sixth of the run
 checkpoint_every: null  # updates; by default validate_every, and at most 500
 workers: 1              # processes that share each batch, through Ray; one GPU each where there are any
@@ -40,6 +43,7 @@ hydra:
         rlcap train data=DATA out=RUN                  warm start, then SCST
         rlcap train init=RUN reward=spider out=RUN2    fine-tune the best weights of RUN
         rlcap train resume=RUN                         continue RUN
+        rlcap train policy=my_policy.py:MyPolicy       a policy of your own
         rlcap train +reward.brevity.fn=my_rewards.py:brevity +reward.brevity.weight=0.2
 
       Groups (choose with GROUP=OPTION):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rlcap.data.dataset import Batch, Dataset
 from rlcap.data.graph_batch import GraphBatch
-from rlcap.errors import RlcapError, require_range
+from rlcap.errors import RlcapError, require_range, require_shares, require_sizes
 from rlcap.modeling.head import WordHead
 from rlcap.modeling.layers import Linear, WordLinear, lstm_update, tanh
 from rlcap.modeling.node_layout import NodeLayout
@@ -68,10 +68,9 @@ class ASG2Caption(Policy):
         image_dropout: float = 0.2,
     ) -> None:
         super().__init__(vocabulary, feature_sizes)
-        require_range("policy.width", width, 1, whole=True)
+        require_sizes(width=width)
         require_range("policy.graph_layers", graph_layers, 0, whole=True)
-        require_range("policy.dropout", dropout, 0, below=1)
-        require_range("policy.image_dropout", image_dropout, 0, below=1)
+        require_shares(dropout=dropout, image_dropout=image_dropout)
         if not (content or flow):
             raise RlcapError("policy.content=false and policy.flow=false leave no attention")
         if not (project or graph_layers):
@@ -132,7 +131,7 @@ class ASG2Caption(Policy):
         self, context: Context, state: State, tokens: Tensor, owners: Tensor
     ) -> tuple[Tensor, State]:
         (query, query_cell), (hidden, cell), attention, nodes, layout, is_start = state
-        words = self.from_word.words(tokens, self.head.weight.T)
+        words = self.from_word.words(tokens, self.word_vectors())
         gates = context.overview.index_select(0, owners).add(words, alpha=self.word_scale)
         if not is_start:
             gates = gates + self.attention_lstm(torch.cat([hidden, query], 1))

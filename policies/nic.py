@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rlcap.data.dataset import Batch, Dataset
-from rlcap.errors import require_range
+from rlcap.errors import require_shares, require_sizes
 from rlcap.modeling.head import WordHead
 from rlcap.modeling.layers import Linear, WordLinear, lstm_update
 from rlcap.modeling.policy import Policy
@@ -37,9 +37,8 @@ class NIC(Policy):
         tie_embeddings: bool = True,
     ) -> None:
         super().__init__(vocabulary, feature_sizes)
-        require_range("policy.width", width, 1, whole=True)
-        require_range("policy.dropout", dropout, 0, below=1)
-        require_range("policy.image_dropout", image_dropout, 0, below=1)
+        require_sizes(width=width)
+        require_shares(dropout=dropout, image_dropout=image_dropout)
         self.standardize = Standardize(feature_sizes["pooled"])
         project = nn.Linear(feature_sizes["pooled"], width)
         self.image = nn.Sequential(nn.Dropout(image_dropout), project, nn.LayerNorm(width))
@@ -67,7 +66,9 @@ class NIC(Policy):
         self, context: Tensor, state: State, tokens: Tensor, owners: Tensor
     ) -> tuple[Tensor, State]:
         hidden, cell = state
-        embeddings = self.head.weight.T if self.embeddings is None else self.embeddings
-        words = self.from_input.words(tokens, embeddings)
+        words = self.from_input.words(tokens, self.word_vectors())
         hidden, cell = lstm_update(self.from_hidden(hidden).add(words, alpha=self.word_scale), cell)
         return self.output(hidden), (hidden, cell)
+
+    def word_vectors(self) -> Tensor:
+        return self.head.weight.T if self.embeddings is None else self.embeddings

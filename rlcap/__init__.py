@@ -7,13 +7,17 @@ from rlcap.errors import RlcapError
 
 if TYPE_CHECKING:
     from rlcap.commands.caption import caption
+    from rlcap.commands.check_policy import check_policy
     from rlcap.commands.compare import compare
     from rlcap.commands.evaluate import evaluate
     from rlcap.commands.import_checkpoint import import_checkpoint
     from rlcap.commands.prepare import prepare
     from rlcap.commands.score import score
     from rlcap.commands.train import resume, train
+    from rlcap.commands.words import nearest_words
     from rlcap.data.store import open_data
+    from rlcap.modeling.head import WordHead
+    from rlcap.modeling.policy import Policy
     from rlcap.training.grpo import GRPO
     from rlcap.training.mixer import MIXER
     from rlcap.training.pg import PolicyGradient
@@ -28,13 +32,17 @@ _HOMES = {
     "GRPO": "training.grpo",
     "MIXER": "training.mixer",
     "PPO": "training.ppo",
+    "Policy": "modeling.policy",
     "PolicyGradient": "training.pg",
     "RLlibPPO": "training.rllib",
     "SCST": "training.scst",
+    "WordHead": "modeling.head",
     "caption": "commands.caption",
+    "check_policy": "commands.check_policy",
     "compare": "commands.compare",
     "evaluate": "commands.evaluate",
     "import_checkpoint": "commands.import_checkpoint",
+    "nearest_words": "commands.words",
     "open_data": "data.store",
     "prepare": "commands.prepare",
     "resume": "commands.train",
@@ -48,13 +56,17 @@ __all__ = [
     "PPO",
     "SCST",
     "CrossEntropy",
+    "Policy",
     "PolicyGradient",
     "RLlibPPO",
     "RlcapError",
+    "WordHead",
     "caption",
+    "check_policy",
     "compare",
     "evaluate",
     "import_checkpoint",
+    "nearest_words",
     "open_data",
     "prepare",
     "resume",

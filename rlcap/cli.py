@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import rlcap
-from rlcap.defaults import DEFAULT_ENCODER, METRICS
+from rlcap.defaults import DEFAULT_ENCODER, DEFAULT_GRID, METRICS
 from rlcap.errors import RlcapError
 from rlcap.folders import require_new_file
 
@@ -95,6 +95,19 @@ def _compare(runs: list[str], as_json: bool, plot: Path | None, **options: Any) 
     print(comparison.to_json() if as_json else comparison)
 
 
+def _words(run: str, words: list[str], as_json: bool, **options: Any) -> None:
+    nearest = rlcap.nearest_words(run, *words, **options)
+    lines = (
+        f"{word}\t" + ", ".join(f"{other} {cosine:.2f}" for other, cosine in others.items())
+        for word, others in nearest.items()
+    )
+    print(json.dumps(nearest, indent=2) if as_json else "\n".join(lines))
+
+
+def _check(**options: Any) -> None:
+    print("\n".join(f"ok  {rule}" for rule in rlcap.check_policy(**options)))
+
+
 def _import(**options: Any) -> None:
     rlcap.import_checkpoint(**options)
 
@@ -109,14 +122,28 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(command=function)
         return subparser.add_argument
 
-    hardware, one_run, decoding, on_data, printing, scoring = (
-        argparse.ArgumentParser(add_help=False) for _ in range(6)
+    hardware, one_run, opening, decoding, on_data, printing, scoring = (
+        argparse.ArgumentParser(add_help=False) for _ in range(7)
     )
     hardware.add_argument("--device", default="auto", help="cpu, cuda, cuda:1... (default: auto)")
     hardware.add_argument("--precision", default="auto", choices=("auto", "fp32", "bf16"))
     one_run.add_argument("run", metavar="RUN", help="a folder that `rlcap train` wrote")
-    decoding.add_argument("--beam", type=int, default=1, help="beam width (default: 1, greedy)")
-    decoding.add_argument("--checkpoint", default="best", choices=("best", "last"))
+    opening.add_argument("--checkpoint", default="best", choices=("best", "last"))
+    opening.add_argument("--policy", metavar="FILE:CLASS", help="the code of a policy of your own")
+    add = decoding.add_argument
+    add("--ensemble", action="append", metavar="RUN", help="average with this run; repeat for more")
+    add("--beam", type=int, help="beam width (default: 1, greedy)")
+    add(
+        "--length-penalty",
+        type=float,
+        default=0.0,
+        metavar="A",
+        help="rank a beam by log p / length^A",
+    )
+    add("--temperature", type=float, metavar="T", help="sample, at this temperature")
+    add("--top-k", type=int, metavar="K", help="sample, from the K likeliest words")
+    add("--top-p", type=float, metavar="P", help="sample, from the likeliest words that hold P")
+    add("--seed", type=int, default=0, help="for sampling (default: 0)")
     on_data.add_argument("--data", help="a prepared data set (default: the run's own)")
     on_data.add_argument(
         "--per-graph", action="store_true", help="score each graph against its own caption"
@@ -143,19 +170,43 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--out", metavar="DATA", required=True, help="the new folder to write")
     add("--encoder", help=f"a transformers vision model (default: {DEFAULT_ENCODER})")
+    add(
+        "--grid",
+        type=int,
+        metavar="N",
+        help=f"cells a side, for attention; 0 for none (default: {DEFAULT_GRID})",
+    )
     add("--entities", metavar="PATH", help="Flickr30k Entities, for graphs: a folder or an archive")
     add("--box-features", metavar="DIR", help="the HDF5 files of the asg2cap layout")
     add("--seed", type=int, default=0, help="draws any split that is not given (default: 0)")
 
-    shared = decoding, printing, hardware
+    shared = opening, printing, hardware
     add = command(
-        "evaluate", _evaluate, "score a run on a split", one_run, on_data, scoring, *shared
+        "evaluate",
+        _evaluate,
+        "score a run on a split",
+        one_run,
+        on_data,
+        decoding,
+        scoring,
+        *shared,
     )
     add("--split", default="test", choices=("train", "val", "test"), help="(default: test)")
     add("--output", type=Path, metavar="FILE", help="write the captions as COCO results")
+    add("--perplexity", action="store_true", help="also give that of the references")
+    add(
+        "--ranking",
+        type=int,
+        nargs="?",
+        const=100,
+        metavar="N",
+        help="also rank captions and images among the first N images (default: 100)",
+    )
 
-    add = command("caption", _caption, "caption photographs", one_run, *shared)
+    add = command("caption", _caption, "caption photographs", one_run, decoding, *shared)
     add("images", metavar="IMAGE_OR_DIR", nargs="+")
+    add("--n-best", type=int, default=1, metavar="N", help="give the beam's N best captions")
+    add("--samples", type=int, metavar="N", help="draw N captions")
     add("--graph", action="append", metavar="FILE", help="what to mention; repeat it for more")
     add(
         "--draw",
@@ -170,8 +221,19 @@ def _parser() -> argparse.ArgumentParser:
         "runs", metavar="RUN", nargs="+", help="a run or a --multirun folder; the first is the base"
     )
     add("--split", default="val", choices=("train", "val", "test"), help="(default: val)")
+    add("--beam", type=int, default=1, help="beam width (default: 1, greedy)")
     add("--metric", default="CIDEr", help="any score of `rlcap evaluate` (default: CIDEr)")
     add("--plot", type=Path, metavar="FILE", help="save the curves as a PNG, SVG or PDF")
+
+    add = command(
+        "words", _words, "list the nearest words in a run's embedding", one_run, opening, printing
+    )
+    add("words", metavar="WORD", nargs="+")
+    add("--count", type=int, default=5, help="neighbours a word (default: 5)")
+
+    add = command("check", _check, "test a policy against the protocol")
+    add("policy", metavar="POLICY", help="file.py:Class, module.Class or the name of one of ours")
+    add("--data", help="a prepared data set (default: the built-in scenes)")
 
     add = command("import", _import, "turn an asg2cap checkpoint into a run")
     add("checkpoint", metavar="CHECKPOINT", help="a .th file, of which only tensors are read")

@@ -1,5 +1,6 @@
 """Defaults that `--help` shows. They stand apart so that it need not import torch."""
 
+DEFAULT_GRID = 7
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
 
 METRICS = {

@@ -23,3 +23,15 @@ def require_range(
         limits = f"at least {least:g}" + ("" if below == math.inf else f" and below {below:g}")
         number = "a whole number" if whole else "a number"
         raise RlcapError(f"{name} must be {number}, {limits}, not {value!r}")
+
+
+def require_sizes(**settings: int | None) -> None:
+    """Each of these settings of a policy is a count. A `*_width` may be left to its default."""
+    for name, value in settings.items():
+        if value is not None or not name.endswith("_width"):
+            require_range(f"policy.{name}", value, 1, whole=True)
+
+
+def require_shares(**settings: float) -> None:
+    for name, value in settings.items():
+        require_range(f"policy.{name}", value, 0, below=1)

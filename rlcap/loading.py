@@ -15,6 +15,9 @@ import yaml
 
 from rlcap.errors import RlcapError
 
+_FILES: dict[str, Path] = {}
+"""The modules that were loaded by their file's name."""
+
 
 def list_presets(group: str) -> list[str]:
     """The options of a packaged config group."""
@@ -38,7 +41,7 @@ def load_object(reference: str) -> Any:
     if not place.endswith(".py"):
         _make_importable(Path.cwd())  # A console script does not look there by itself.
         return pkgutil.resolve_name(reference)
-    module = _import_file(Path(place))
+    module = _import_file(Path(place).expanduser())
     if not hasattr(module, name):
         raise RlcapError(f"{place} defines no {name!r}")
     return getattr(module, name)
@@ -56,7 +59,14 @@ def reference_to(thing: Any) -> str | None:
         return None
     module, name = thing.__module__, thing.__name__
     is_at_top = getattr(sys.modules.get(module), name, None) is thing
+    if is_at_top and module in _FILES:
+        return f"{_FILES[module]}:{name}"
     return f"{module}.{name}" if is_at_top and module != "__main__" else None
+
+
+def is_from_file(thing: Any) -> bool:
+    """Whether it was loaded as `file.py:name`, under a name that no other process can import."""
+    return thing.__module__ in _FILES
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -75,6 +85,7 @@ def _import_file(path: Path) -> ModuleType:
         except BaseException:
             del sys.modules[name]
             raise
+        _FILES[name] = path.resolve()
     return sys.modules[name]
 
 

@@ -38,7 +38,7 @@ def dataset_of(train, val=(), test=(), columns=None):
         for i, (split, captions) in enumerate(rows)
     ]
     pooled = np.random.default_rng(0).normal(size=(len(rows), 6)).astype(np.float32)
-    return Dataset("memory", examples, Features(pooled), None, None)
+    return Dataset("memory", examples, Features(pooled), None)
 
 
 @st.composite

@@ -14,7 +14,7 @@ from rlcap import RlcapError
 from rlcap.data.dataset import Batch, Features
 from rlcap.data.graph_table import GraphTable, index_graphs
 from rlcap.decoding.attention import trace_attention
-from rlcap.decoding.search import beam_search
+from rlcap.decoding.beam import beam_search
 from rlcap.graphs.asg import Graph, GraphObject, GraphRelation
 from rlcap.policies.asg2caption import ASG2Caption
 from rlcap.text.vocabulary import WordVocabulary
@@ -198,7 +198,7 @@ def test_padding_and_batch_mates_change_no_result(graph, before, after):
         policy.score(among, torch.tensor([place]), actions),
         policy.score(alone, torch.tensor([0]), actions),
     )
-    assert beam_search(policy, among, 5, 3)[place].equal(beam_search(policy, alone, 5, 3)[0])
+    assert beam_search(policy, among, 5, 3)[0][place].equal(beam_search(policy, alone, 5, 3)[0][0])
 
 
 def test_no_node_of_a_large_graph_is_dropped():

@@ -4,8 +4,8 @@ import pytest
 import torch
 from conftest import CPU, dataset_of, noise_for, pad
 
+from rlcap.decoding.beam import beam_search
 from rlcap.decoding.rollout import roll_out
-from rlcap.decoding.search import beam_search
 from rlcap.envs import CaptionVectorEnv
 from rlcap.policies.nic import NIC
 
@@ -42,7 +42,7 @@ def test_a_wide_beam_equals_exhaustive_search(seed):
         scores = policy.score(batch, torch.full((len(captions),), owner), pad(captions)).sum(1)
         assert scores.exp().sum() == pytest.approx(1, abs=1e-4)
         expected.append(captions[scores.argmax()])
-    assert rows(beam_search(policy, batch, LENGTH, 120)) == expected
+    assert rows(beam_search(policy, batch, LENGTH, 120)[0][:, 0]) == expected
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -50,7 +50,7 @@ def test_a_wide_beam_equals_exhaustive_search(seed):
 def test_a_beam_of_one_is_the_greedy_baseline(seed):
     policy, env, batch = make(seed)
     roll_out(policy, env, batch, noise_for(env, batch, 3), greedy=True)
-    assert rows(beam_search(policy, batch, LENGTH, 1)) == rows(env.actions[2::3])
+    assert rows(beam_search(policy, batch, LENGTH, 1)[0][:, 0]) == rows(env.actions[2::3])
 
 
 @torch.no_grad()
@@ -61,4 +61,4 @@ def test_the_unknown_word_is_never_written():
     sampled = roll_out(policy, env, batch, noise_for(env, batch, 51), greedy=True).actions
     assert not torch.isin(sampled, banned).any()
     for beam in (1, 3, 50):
-        assert not torch.isin(beam_search(policy, batch, LENGTH, beam), banned).any()
+        assert not torch.isin(beam_search(policy, batch, LENGTH, beam)[0], banned).any()

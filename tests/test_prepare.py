@@ -161,7 +161,7 @@ def test_regions_are_kept_and_pooled(files):
         (lambda path: path.unlink(), "no feature file for 1 of 20 images: 5.jpg"),
         (lambda path: np.save(path, np.ones(4)), "has width 4"),
         (lambda path: np.save(path, np.full(3, np.nan)), "NaN"),
-        (lambda path: np.save(path, np.ones((2, 2, 3))), "one row a region"),
+        (lambda path: np.save(path, np.ones((3, 2, 2))), "one row a region"),
         (lambda path: np.save(path, np.array([{}], object)), "pickles are never opened"),
         (lambda path: path.write_bytes(pickle.dumps([1, 2, 3])), "pickles are never opened"),
         (lambda path: path.write_bytes(b""), "not a whole NumPy file"),

@@ -54,7 +54,7 @@ def test_features_equal_the_models_own_on_the_whole_frame(kind, tmp_path):
     files = [noise(tmp_path / f"{n}.png", (20 + 9 * n, 70), n) for n in range(11)]
     encoder = load_encoder(HARDWARE, str(tmp_path))
     encoded = encode_files(encoder, files, [[]] * len(files), HARDWARE.device)
-    features = np.stack([vector for vector, _ in encoded])
+    features = np.stack([vector for vector, *_ in encoded])
 
     squeezed = np.stack([Image.open(f).resize((32, 32), Image.Resampling.BICUBIC) for f in files])
     pixels = torch.tensor((squeezed / 255 - [0.1, 0.2, 0.3]) / [0.5, 0.6, 0.7]).float()
@@ -68,7 +68,7 @@ def test_features_equal_the_models_own_on_the_whole_frame(kind, tmp_path):
         expected = torch.cat([summary, output.last_hidden_state.mean(1)], 1)
     np.testing.assert_allclose(features, expected, atol=1e-4)
     in_bfloat16 = load_encoder(Hardware.choose("cpu", "bf16"), str(tmp_path))
-    rough, _ = in_bfloat16.encode(list(squeezed), [[]] * len(squeezed))
+    rough, *_ = in_bfloat16.encode(list(squeezed), [[]] * len(squeezed))
     np.testing.assert_allclose(rough, expected, atol=0.1)
 
 

@@ -14,6 +14,7 @@ from ray import cloudpickle
 from rlcap.data.dataset import Dataset
 from rlcap.data.store import open_data
 from rlcap.errors import RlcapError
+from rlcap.loading import is_from_file
 from rlcap.rewards.specs import TermSpec
 
 
@@ -93,6 +94,8 @@ def pack(data: Dataset, **things: Any) -> bytes:
     """For `unpack`, once the user's code is installed. Data that is only in memory goes whole."""
     is_stored = isinstance(data.features.pooled, np.memmap)
     stored = StoredData(data.source, data.fingerprint, data.features.graphs is not None)
+    for kind in filter(is_from_file, map(type, things.values())):
+        cloudpickle.register_pickle_by_value(sys.modules[kind.__module__])
     try:
         return cloudpickle.dumps({"data": stored if is_stored else data, **things})
     except Exception as error:

@@ -1,25 +1,30 @@
 """`rlcap caption`: captions for new photographs."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
+from torch import Tensor
 
+from rlcap.commands.opening import EnsembleLike, as_one, load_policies, open_runs
 from rlcap.data.dataset import Batch, Features
-from rlcap.data.graph_table import GraphTable, index_graphs
-from rlcap.decoding.attention import trace_attention
-from rlcap.decoding.search import decode
-from rlcap.errors import RlcapError, require_range
+from rlcap.data.graph_table import GraphEntry, GraphTable, index_graphs
+from rlcap.decoding.attention import attention_by_word, trace_attention
+from rlcap.decoding.decoder import Decoder
+from rlcap.errors import RlcapError
 from rlcap.folders import PathLike, require_new_file
-from rlcap.graphs.asg import Graph
+from rlcap.graphs.asg import Box, Graph
 from rlcap.graphs.asg_json import parse_graph, read_graphs
 from rlcap.hardware import Hardware
+from rlcap.modeling.policy import Policy
 from rlcap.rewards.episodes import spell
+from rlcap.training.job import PolicyLike
 from rlcap.training.run import Run
-from rlcap.vision.drawing import caption_panel, contact_sheet, graph_panel
+from rlcap.vision.drawing import attention_panel, caption_panel, contact_sheet, graph_panel
 from rlcap.vision.encoders import encode_files, load_encoder
 from rlcap.vision.images import find_images, image_size, open_image
 
@@ -32,50 +37,103 @@ _MOST_PANELS = 400
 def caption(
     run: PathLike,
     *images: PathLike,
+    ensemble: EnsembleLike = None,
+    policy: PolicyLike | None = None,
     graph: GraphLike | Sequence[GraphLike] | None = None,
     draw: PathLike | None = None,
-    beam: int = 1,
     checkpoint: str = "best",
     device: str = "auto",
     precision: str = "auto",
-) -> list[dict[str, str]]:
+    **decoding: Any,
+) -> list[dict[str, Any]]:
     """An `{"image", "caption"}` for each photograph, and for each one in or below a folder.
 
-    A graph policy needs a `graph` for each photograph, or several for one, which then gets a
-    caption for each. `draw` names a new picture of the results.
+    `decoding` takes the settings of `Decoder`. With `n_best` or `samples`, a photograph has
+    several entries, each with its `log_probability`. A graph policy needs a `graph` for each
+    photograph, or several for one, which then gets a caption for each. `draw` names a new picture
+    of the results.
     """
-    opened, hardware = Run(run), Hardware.choose(device, precision)
-    require_range("the beam", beam, 1, whole=True)
-    if opened.encoder is None:
-        raise RlcapError(
-            f"{run} was trained on ready-made features, so it has no encoder for photographs; "
-            "prepare their features as a data set and use `rlcap evaluate --data --output`"
-        )
+    runs, hardware = open_runs(run, ensemble, policy), Hardware.choose(device, precision)
+    decoder = Decoder(**decoding)
+    for one in runs:
+        if one.encoder is None:
+            raise RlcapError(
+                f"{one.folder} was trained on ready-made features, so it has no encoder for "
+                "photographs; prepare their features as a data set and use "
+                "`rlcap evaluate --data --output`"
+            )
     files = [file for image in images for file in _files(Path(image))]
     if not files:
         return []
-    entries, regions = index_graphs(_graphs_by_photograph(opened, graph, files))
+    entries, regions = index_graphs(_graphs_by_photograph(runs, graph, files))
     owners = [files[entry.image] for entry in entries] or files
     if draw is not None:
-        _check_picture(draw := Path(draw).expanduser(), len(owners))
+        _check_picture(draw := Path(draw).expanduser(), len(owners) * decoder.count)
 
-    policy = opened.load_policy(checkpoint).to(hardware.device)
-    encoder = load_encoder(hardware, **opened.encoder)
-    pooled, in_boxes = zip(*encode_files(encoder, files, regions, hardware.device), strict=True)
-    table = GraphTable(entries, np.concatenate(in_boxes)) if entries else None
-    features, examples = Features(np.stack(pooled), graphs=table), torch.arange(len(owners))
-    actions = decode(policy, features, examples, opened.max_length, hardware, beam)
-    captions = spell(opened.vocabulary, actions)
+    policies = load_policies(runs, checkpoint, hardware.device)
+    features = _encode(runs, files, entries, regions, hardware)
+    model = as_one(policies, features)
+    actions, log_probs = decoder(
+        model, features[0], torch.arange(len(owners)), runs[0].max_length, hardware
+    )
+    found = log_probs.isfinite()
+    examples, actions = found.nonzero()[:, 0].cpu(), actions[found]
+    captions = spell(model.vocabulary, actions)
 
     if draw is not None:
-        photographs = map(open_image, owners)
-        if entries:
-            traces = trace_attention(policy, Batch(features, examples, hardware.device), actions)
-            panels = map(graph_panel, photographs, (entry.graph for entry in entries), traces)
-        else:
-            panels = map(caption_panel, photographs, captions)
-        contact_sheet(list(panels)).save(draw)
-    return [{"image": str(f), "caption": c} for f, c in zip(owners, captions, strict=True)]
+        batch = Batch(features[0], examples, hardware.device)
+        contact_sheet(list(_panels(model, policies[0], batch, actions, owners))).save(draw)
+    results = []
+    for example, text, log_prob in zip(examples, captions, log_probs[found].tolist(), strict=True):
+        among_several = {"log_probability": log_prob} if decoder.count > 1 else {}
+        results.append({"image": str(owners[example]), "caption": text, **among_several})
+    return results
+
+
+def _encode(
+    runs: Sequence[Run],
+    files: Sequence[Path],
+    entries: Sequence[GraphEntry],
+    regions: Sequence[Sequence[Box]],
+    hardware: Hardware,
+) -> list[Features]:
+    """Each run's features. Runs with one encoder share them."""
+    made: dict[str, Features] = {}
+    keys = [str((run.encoder, run.grid_side)) for run in runs]
+    for key, run in dict(zip(keys, runs, strict=True)).items():
+        assert run.encoder is not None
+        attends = any(one.policy_class().needs_regions for one in runs)
+        encoder, side = load_encoder(hardware, **run.encoder), run.grid_side if attends else 0
+        encoded = encode_files(encoder, files, regions, hardware.device, side)
+        pooled, in_boxes, grids = zip(*encoded, strict=True)
+        made[key] = Features(
+            np.stack(pooled),
+            graphs=GraphTable(entries, np.concatenate(in_boxes)) if entries else None,
+            grid=np.stack(grids) if side else None,
+            photograph=lambda index: open_image(files[index]),
+        )
+    return [made[key] for key in keys]
+
+
+def _panels(
+    model: Policy, shown: Policy, batch: Batch, actions: Tensor, files: Sequence[Path]
+) -> Iterator[Image.Image]:
+    """`shown` is the member of `model` whose attention it gives."""
+    table, grid = batch.features.graphs, batch.features.grid
+    photographs = (open_image(files[example]) for example in batch.indices)
+    if shown.needs_graphs and table and (traces := trace_attention(model, batch, actions)):
+        graphs = (table.entries[index].graph for index in batch.indices.tolist())
+        return map(graph_panel, photographs, graphs, traces)
+    if (
+        shown.needs_regions
+        and grid is not None
+        and (looks := attention_by_word(model, batch, actions))
+    ):
+        cells = (
+            [(word, weights.reshape(grid.shape[1:3])) for word, weights in own] for own in looks
+        )
+        return map(attention_panel, photographs, cells)
+    return map(caption_panel, photographs, spell(model.vocabulary, actions))
 
 
 def _files(path: Path) -> list[Path]:
@@ -88,9 +146,10 @@ def _files(path: Path) -> list[Path]:
 
 
 def _graphs_by_photograph(
-    run: Run, given: GraphLike | Sequence[GraphLike] | None, files: Sequence[Path]
+    runs: Sequence[Run], given: GraphLike | Sequence[GraphLike] | None, files: Sequence[Path]
 ) -> list[list[Graph]]:
     graphs = _read(given, "the graph")
+    run = max(runs, key=lambda run: run.policy_class().needs_graphs)
     if not run.policy_class().needs_graphs:
         if graphs:
             raise RlcapError(f"{run.folder} would ignore --graph; train with policy=asg2caption")

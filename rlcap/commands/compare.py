@@ -14,7 +14,7 @@ from rlcap.evaluation.report import Report
 from rlcap.folders import PathLike
 from rlcap.training.checkpoints import Checkpoint
 from rlcap.training.curves import Curves
-from rlcap.training.job import build_trainer
+from rlcap.training.job import PolicyLike, build_trainer
 from rlcap.training.run import Run
 from rlcap.training.sweeps import SWEEP_NOTE, is_job, label_runs, runs_in
 
@@ -34,6 +34,7 @@ _GRAPH_SCORES = ["graph_coverage", "G_object", "G_attribute", "G_relation", "G_s
 
 def compare(
     *runs: PathLike,
+    policy: PolicyLike | None = None,
     split: str = "val",
     metric: str = "CIDEr",
     data: DataLike = None,
@@ -48,7 +49,7 @@ def compare(
     The split is `val` by default, since comparing is choosing.
     """
     family, metric = _find_score(metric)
-    opened = _open_runs(runs, checkpoint)
+    opened = _open_runs(runs, checkpoint, policy)
     per_graph = _check_pairing(opened, split, data, per_graph)
     if metric in _GRAPH_SCORES and not per_graph:
         raise RlcapError(f"{metric} is a score of graphs; give --per-graph")
@@ -59,6 +60,7 @@ def compare(
         logger.info(f"Scoring {printable(label)} ({len(rows) + 1} of {len(opened)})")
         report = evaluate(
             run.folder,
+            policy=policy,
             split=split,
             data=data,
             per_graph=per_graph,
@@ -94,7 +96,7 @@ def _find_score(asked: str) -> tuple[str, str]:
     raise RlcapError(f"there is no metric {asked!r}; choose from {choices}")
 
 
-def _open_runs(paths: Sequence[PathLike], checkpoint: str) -> list[Run]:
+def _open_runs(paths: Sequence[PathLike], checkpoint: str, policy: PolicyLike | None) -> list[Run]:
     """A run that was named must open. One that came with a sweep or a folder may be left out."""
     runs: list[Run] = []
     for path in (Path(path).expanduser() for path in paths):
@@ -103,7 +105,7 @@ def _open_runs(paths: Sequence[PathLike], checkpoint: str) -> list[Run]:
         inside, seen = runs_in(path), {run.folder.resolve() for run in runs}
         for folder in [f for f in inside if f.resolve() not in seen] if inside else [path]:
             try:
-                run = Run(folder)
+                run = Run(folder, policy)
                 _saved_update(run, checkpoint)
                 runs.append(run)
             except RlcapError as error:

@@ -2,14 +2,19 @@
 
 from collections.abc import Sequence
 
+from rlcap.commands.opening import EnsembleLike, as_one, load_policies, open_runs
+from rlcap.data.dataset import Dataset
 from rlcap.data.store import DataLike
-from rlcap.decoding.search import decode
+from rlcap.decoding.decoder import Decoder
+from rlcap.errors import RlcapError, require_range
+from rlcap.evaluation import likelihood
 from rlcap.evaluation.diagnostics import diagnose, normal_forms
 from rlcap.evaluation.report import Report
 from rlcap.evaluation.scorer import choose_metrics
 from rlcap.folders import PathLike
 from rlcap.hardware import Hardware
 from rlcap.rewards.episodes import spell
+from rlcap.training.job import PolicyLike
 from rlcap.training.run import Run
 from rlcap.training.validation import split_scorer
 
@@ -17,11 +22,20 @@ from rlcap.training.validation import split_scorer
 def evaluate(
     run: PathLike,
     *,
+    ensemble: EnsembleLike = None,
+    policy: PolicyLike | None = None,
     split: str = "test",
     data: DataLike = None,
     per_graph: bool = False,
-    beam: int = 1,
+    beam: int | None = None,
+    length_penalty: float = 0.0,
+    temperature: float | None = None,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    seed: int = 0,
     metrics: str | Sequence[str] | None = None,
+    perplexity: bool = False,
+    ranking: int | None = None,
     checkpoint: str = "best",
     device: str = "auto",
     precision: str = "auto",
@@ -29,24 +43,55 @@ def evaluate(
     """Caption every image of a split of the run's data, or of `data`, and score the captions.
 
     With `per_graph`, which a graph policy implies, each graph gets a caption, and that is
-    scored against the graph and its own reference.
+    scored against the graph and its own reference. `ranking` is a number of images, among
+    which to rank captions for an image and images for a caption.
     """
-    opened, hardware = Run(run), Hardware.choose(device, precision)
-    policy = opened.load_policy(checkpoint).to(hardware.device)
-    dataset = opened.open_data(data)
+    runs, hardware = open_runs(run, ensemble, policy), Hardware.choose(device, precision)
+    decoder = Decoder(
+        beam=beam,
+        length_penalty=length_penalty,
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        seed=seed,
+    )
+    require_range("--ranking", 2 if ranking is None else ranking, 2, whole=True)
+    policies = load_policies(runs, checkpoint, hardware.device)
+    datasets = [one.open_data(data) for one in runs]
     training = None
-    if dataset.fingerprint == opened.data_fingerprint:
-        training = normal_forms(dataset.training_captions)
-    if per_graph:
-        dataset = dataset.per_graph("--per-graph")
+    if datasets[0].fingerprint == runs[0].data_fingerprint:
+        training = normal_forms(datasets[0].training_captions)
+    if per_graph or any(one.needs_graphs for one in policies):
+        datasets = [one.per_graph("--per-graph") for one in datasets]
+    _require_same_examples(runs, datasets)
+    dataset, model = datasets[0], as_one(policies, [one.features for one in datasets])
     examples = dataset.split(split)
     scorer = split_scorer(dataset, split, choose_metrics(metrics))
-    actions = decode(policy, dataset.features, examples, opened.max_length, hardware, beam)
-    captions = spell(opened.vocabulary, actions)
+    actions, _ = decoder(model, dataset.features, examples, runs[0].max_length, hardware)
+    captions = spell(model.vocabulary, actions[:, 0])
 
+    scores, ranks = scorer(captions), {}
+    with hardware.autocast():
+        if perplexity:
+            scores["perplexity"] = likelihood.perplexity(model, dataset, examples)
+        if ranking:
+            ranks = likelihood.ranking(model, dataset, examples[:ranking])
     image_ids = [dataset.examples[index].image_id for index in examples.tolist()]
-    report = Report.of(image_ids, captions, scorer(captions))
+    report = Report.of(image_ids, captions, scores)
+    report.scores |= ranks
+    report.signatures |= dict.fromkeys(ranks, f"ranking|examples:{len(examples[:ranking])}")
     if table := dataset.features.graphs:
         report.graphs = [table.entries[index].caption for index in examples.tolist()]
     report.diagnostics = diagnose(captions, training)
     return report
+
+
+def _require_same_examples(runs: Sequence[Run], datasets: Sequence[Dataset]) -> None:
+    """The members of an ensemble may differ in their features, but not in their images."""
+    for run, dataset in zip(runs[1:], datasets[1:], strict=True):
+        ours, theirs = ([(e.image_id, e.split) for e in d.examples] for d in (datasets[0], dataset))
+        if ours != theirs:
+            raise RlcapError(
+                f"the data of {runs[0].folder} and of {run.folder} differ in their images or "
+                "splits; give --data to run the ensemble on one data set"
+            )

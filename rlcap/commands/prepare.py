@@ -19,8 +19,8 @@ from rlcap.data.graph_table import index_graphs
 from rlcap.data.locating import locate_features, locate_images
 from rlcap.data.splits import assign_splits
 from rlcap.data.store import new_array, open_data, write_records
-from rlcap.defaults import DEFAULT_ENCODER
-from rlcap.errors import RlcapError
+from rlcap.defaults import DEFAULT_ENCODER, DEFAULT_GRID
+from rlcap.errors import RlcapError, require_range
 from rlcap.folders import PathLike, new_folder
 from rlcap.graphs.asg import Box
 from rlcap.hardware import Hardware
@@ -37,6 +37,7 @@ def prepare(
     images: PathLike | None = None,
     features: PathLike | None = None,
     encoder: str | None = None,
+    grid: int | None = None,
     entities: PathLike | None = None,
     box_features: PathLike | None = None,
     seed: int = 0,
@@ -47,6 +48,7 @@ def prepare(
 
     Features are computed from `images` by `encoder`, or read from `features`. With both
     folders, the features are read and the photographs serve rewards and TensorBoard.
+    The encoder also gives a grid for attention, of at most `grid` cells a side; 0 stores none.
     `entities` is Flickr30k Entities, whose boxes give each caption a graph.
     `captions` may be the annotation folder of the asg2cap layout, whose ready features are
     `features` and `box_features`. `seed` draws the splits that the captions do not give.
@@ -55,7 +57,14 @@ def prepare(
     images, features, entities, box_features = map(
         _path, (images, features, entities, box_features)
     )
-    _check_options(source, images, features, encoder, entities, box_features)
+    _check_options(source, images, features, entities, box_features)
+    for option, value in {"--encoder": encoder, "--grid": grid}.items():
+        if features and value is not None:
+            raise RlcapError(
+                f"{option} computes features from --images; leave it out with --features"
+            )
+    grid = DEFAULT_GRID if grid is None else grid
+    require_range("--grid", grid, 0, whole=True)
     hardware = Hardware.choose(device, precision)
     with new_folder(out) as folder:
         layout = Layout(source, features, box_features) if source.is_dir() else None
@@ -71,7 +80,7 @@ def prepare(
         description = None
         if not features:
             name = encoder or DEFAULT_ENCODER
-            description = _encode(photographs, regions, name, hardware, folder)
+            description = _encode(photographs, regions, name, grid, hardware, folder)
         elif not layout:
             copy_features(locate_features(examples, features), folder)
         if images is not None:
@@ -93,7 +102,6 @@ def _check_options(
     source: Path,
     images: Path | None,
     features: Path | None,
-    encoder: str | None,
     entities: Path | None,
     box_features: Path | None,
 ) -> None:
@@ -112,8 +120,6 @@ def _check_options(
             raise RlcapError(f"{layout}, which has graphs of its own; leave out --entities")
     if not images and not features:
         raise RlcapError("give a folder of photographs (--images) or of features (--features)")
-    if features and encoder is not None:
-        raise RlcapError("--encoder computes features from --images; leave it out with --features")
 
 
 def _fit_graphs(examples: Sequence[Example], photographs: Sequence[Path]) -> None:
@@ -131,18 +137,23 @@ def _encode(
     files: Sequence[Path],
     regions: Sequence[Sequence[Box]],
     name: str,
+    side: int,
     hardware: Hardware,
     folder: Path,
 ) -> dict[str, Any]:
     encoder = load_encoder(hardware, name)
     starts = [0, *accumulate(map(len, regions))]
-    encoded = encode_files(encoder, files, regions, hardware.device)
-    for index, (vector, in_boxes) in enumerate(encoded):
+    encoded = encode_files(encoder, files, regions, hardware.device, side)
+    for index, (vector, in_boxes, grid) in enumerate(encoded):
         if index == 0:
             pooled = new_array(folder, "pooled", len(files), len(vector))
             if starts[-1]:
                 boxes = new_array(folder, "boxes", starts[-1], in_boxes.shape[1])
+            if side:
+                grids = new_array(folder, "grid", len(files), *grid.shape, dtype=grid.dtype)
         pooled[index] = vector
+        if side:
+            grids[index] = grid
         if len(in_boxes):
             boxes[starts[index] : starts[index + 1]] = in_boxes
     return encoder.description

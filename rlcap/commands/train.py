@@ -18,10 +18,12 @@ from rlcap.errors import RlcapError, require_range
 from rlcap.folders import PathLike, require_vacant
 from rlcap.hardware import Hardware
 from rlcap.modeling.policy import Policy
+from rlcap.modeling.tuned_encoder import TunedEncoder
 from rlcap.rewards.specs import RewardLike, parse_reward
 from rlcap.text.vocabulary import WordVocabulary
 from rlcap.training.job import (
     Job,
+    PolicyLike,
     TrainerLike,
     build_ray_settings,
     build_trainer,
@@ -34,6 +36,7 @@ from rlcap.training.learner import Learner
 from rlcap.training.loop import Loop
 from rlcap.training.outcome import Outcome
 from rlcap.training.run import UNSAVED, Run
+from rlcap.training.transfer import vocabulary_for, widen
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +48,7 @@ def train(
     *,
     out: PathLike | None = None,
     init: PathLike | None = None,
-    policy: str | type[Policy] | None = None,
+    policy: PolicyLike | None = None,
     policy_settings: Mapping[str, Any] | None = None,
     trainer: TrainerLike = "scst",
     warm_start: TrainerLike | None = "xe",
@@ -55,6 +58,9 @@ def train(
     precision: str = "auto",
     max_length: int | None = None,
     min_count: int | None = None,
+    new_words: bool = False,
+    tune_encoder: int | None = None,
+    encoder_rate: float = 1e-5,
     validate_every: int | None = None,
     checkpoint_every: int | None = None,
     workers: int = 1,
@@ -73,16 +79,23 @@ def train(
     warm_start = None if warm_start is None else build_trainer(warm_start, "warm_start")
     terms, spread = parse_reward(reward), build_ray_settings(ray)
     hardware = _own_hardware(device, precision, uses_ray(workers, spread, trainer))
-    parent = None if init is None else Run(init)
+    parent = None if init is None else Run(init, policy)
     dataset = parent.open_data(data) if parent else open_data(data)
 
     if parent:
-        if min_count not in (None, parent.config["min_count"]):
+        if not new_words and min_count not in (None, parent.config["min_count"]):
             raise RlcapError(f"init= keeps the vocabulary of {init}, so min_count cannot change")
-        kind = find_policy(policy) if policy else parent.policy_class()
-        if target_of(kind) != parent.policy_target:
-            raise RlcapError(f"{init} holds a {parent.policy_target}, not a {target_of(kind)}")
-        vocabulary, min_count = parent.vocabulary, parent.config["min_count"]
+        kind = parent.policy_class()
+        if policy and (named := find_policy(policy)) is not kind:
+            raise RlcapError(f"{init} holds a {parent.policy_target}, not a {target_of(named)}")
+        if parent.tuned_blocks and tune_encoder not in (None, parent.tuned_blocks):
+            raise RlcapError(
+                f"{init} has an encoder with tune_encoder={parent.tuned_blocks}, which cannot "
+                "change; encoder_rate=0 holds it still"
+            )
+        tune_encoder = parent.tuned_blocks or tune_encoder
+        min_count = parent.config["min_count"] if min_count is None else min_count
+        vocabulary = vocabulary_for(dataset, parent.vocabulary, new_words, min_count)
         policy_settings = {**parent.policy_settings, **(policy_settings or {})}
         max_length = parent.max_length if max_length is None else max_length
     else:
@@ -105,6 +118,9 @@ def train(
         precision=precision,
         max_length=env.max_length,
         min_count=min_count,
+        new_words=new_words,
+        tune_encoder=tune_encoder or 0,
+        encoder_rate=encoder_rate,
         validate_every=validate_every,
         checkpoint_every=checkpoint_every,
         workers=workers,
@@ -114,6 +130,7 @@ def train(
     env.data.split("val")  # Data that has none is refused while nothing is written yet.
     with _learners(job, hardware) as learners:
         run = Run.create(folder, job, dataset, vocabulary)
+        run.record_policy(kind)
         return _carry_out(run, job, model, dataset, env, learners)
 
 
@@ -127,12 +144,13 @@ def resume(
     workers: int | None = None,
     ray: Mapping[str, Any] | None = None,
 ) -> Outcome:
-    """Continue a run exactly where it stopped. This runs the reward code that its config names.
+    """Continue a run exactly where it stopped. This runs any code that its config names.
 
     Give `data` if the data set has moved, and `reward` if it was an object in Python. Neither
     `workers` nor `ray` changes what is learned, except with RLlib.
     """
     opened = Run(run)
+    opened.named_policy = opened.policy_target
     config = dict(opened.config)
     config.update(device=device or config["device"], precision=precision or config["precision"])
     if workers is not None:
@@ -193,11 +211,21 @@ def _learners(job: Job, hardware: Hardware) -> Iterator[Learners]:
 def _first_policy(job: Job, kind: type[Policy], data: Dataset, env: CaptionVectorEnv) -> Policy:
     torch.manual_seed(job.seed)
     settings = {name: value for name, value in job.policy.items() if name != "_target_"}
-    policy = kind(env.vocabulary, data.features.sizes, **settings)
+    build = partial(kind, env.vocabulary, data.features.sizes, **settings)
+    policy, encoder = build(), None
+    if job.tune_encoder:
+        encoder = TunedEncoder(data.encoder, job.tune_encoder, job.encoder_rate)
     if job.init:
-        Run(job.init).load_weights(policy, "best")
+        parent = Run(job.init)
+        checkpoint = parent.read_checkpoint("best")
+        if len(env.vocabulary) > len(parent.vocabulary):
+            (untrained := build()).calibrate(data)
+            checkpoint = widen(checkpoint, len(parent.vocabulary), untrained)
+        policy.image_encoder = encoder if parent.tuned_blocks else None
+        checkpoint.load_into(policy, parent.checkpoint_path("best"))
     else:
         policy.calibrate(data)
+    policy.image_encoder = encoder
     return policy.to(env.device)
 
 
@@ -236,8 +264,11 @@ def _warm_up(
     if job.reward != reward:
         env = CaptionVectorEnv(1, data, reward, "train", env.vocabulary, env.max_length, env.device)
     job = replace(job, warm_start=None, reward=reward, ray=replace(job.ray, reward_actors={}))
+    # An untrained decoder's gradients would spoil the encoder, so this reads the stored features.
+    job, encoder, policy.image_encoder = replace(job, tune_encoder=0), policy.image_encoder, None
     folder = run.folder / "warm_start"
     warm = Run(folder) if folder.exists() else Run.create(folder, job, data, run.vocabulary)
     with warm.writing():
         Loop(warm, job, learners(job, policy, env)).train()
     warm.load_weights(policy, "best")
+    policy.image_encoder = encoder

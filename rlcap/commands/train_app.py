@@ -27,6 +27,7 @@ from rlcap.loading import list_presets, read_preset
 logger = logging.getLogger(__name__)
 
 _PATH_OVERRIDE = re.compile(r"(\+{0,2}(?:data|out|init|resume|reward\.[\w-]+\.fn))=(.*)", re.S)
+_OWN_POLICY = re.compile(r"policy=['\"]?(.+[.:]\w+)['\"]?", re.S)
 _MAY_CHANGE_ON_RESUME = ("data", "device", "precision", "workers")
 
 
@@ -34,7 +35,7 @@ def run_app(arguments: list[str]) -> None:
     keep_freed_memory()
     _refuse_shadowed_configs(arguments)
     sweeping = bool({"-m", "--multirun"} & set(arguments))
-    arguments = [_protect_path(argument, sweeping) for argument in arguments]
+    arguments = [_protect_path(argument, sweeping) for argument in _name_own_policy(arguments)]
     refusals: list[RlcapError] = []
 
     @hydra.main("pkg://rlcap.configs", "train", version_base="1.3")
@@ -104,6 +105,23 @@ def _chosen_policy(policy: dict[str, Any], given: set[str], has_init: bool) -> d
     return {"policy": policy.pop("_target_", None), "policy_settings": policy}
 
 
+def _name_own_policy(arguments: list[str]) -> list[str]:
+    """`policy=file.py:Class` takes the place of the group, and its settings need no `+`."""
+    if not any(map(_OWN_POLICY.fullmatch, arguments)):
+        return arguments
+    rewritten = []
+    for argument in arguments:
+        if own := _OWN_POLICY.fullmatch(argument):
+            rewritten += ["~policy", f"+policy._target_={_quote(own[1])}"]
+        else:
+            rewritten.append(f"++{argument}" if argument.startswith("policy.") else argument)
+    return rewritten
+
+
+def _quote(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
 def _protect_path(argument: str, sweeping: bool) -> str:
     """Quote a path, since Hydra's grammar rejects brackets, commas and accents in it."""
     match = _PATH_OVERRIDE.fullmatch(argument)
@@ -117,7 +135,7 @@ def _protect_path(argument: str, sweeping: bool) -> str:
             require_vacant(Path(value))
         key = "hydra.sweep.dir"  # Each job then gets a numbered folder inside.
     paths = value.split(",") if sweeping and key != "hydra.sweep.dir" else [value]
-    return f"{key}={','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}"
+    return f"{key}={','.join(map(_quote, paths))}"
 
 
 def _refuse_shadowed_configs(arguments: list[str]) -> None:

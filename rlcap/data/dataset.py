@@ -17,6 +17,10 @@ from rlcap.data.graph_batch import GraphBatch
 from rlcap.data.graph_table import HOW_TO_PREPARE, GraphTable
 from rlcap.errors import RlcapError
 
+HOW_TO_GET_REGIONS = (
+    "prepare it again from --images, which stores a grid, or from --features with one row a region"
+)
+
 
 @dataclass(frozen=True)
 class Features:
@@ -30,13 +34,23 @@ class Features:
     """Image i has the regions from `region_starts[i]` up to `region_starts[i + 1]`."""
     graphs: GraphTable | None = None
     """Set where each example is one graph of an image, and not the whole image."""
+    grid: np.ndarray | None = None
+    """[images, rows, columns, width]. Its cells serve as regions."""
+    photograph: Callable[[int], Image.Image] | None = None
+    """Opens an image, where the data has photographs."""
 
     @property
     def sizes(self) -> dict[str, int]:
         """The width of each kind of feature that is present."""
         boxes = None if self.graphs is None else self.graphs.features
-        kinds = {"pooled": self.pooled, "regions": self.regions, "boxes": boxes}
-        return {kind: array.shape[1] for kind, array in kinds.items() if array is not None}
+        regions = self.regions if self.grid is None else self.grid
+        kinds = {"pooled": self.pooled, "regions": regions, "boxes": boxes}
+        return {kind: array.shape[-1] for kind, array in kinds.items() if array is not None}
+
+    @property
+    def grid_side(self) -> int:
+        """What an encoder takes to make this grid again."""
+        return 0 if self.grid is None else max(self.grid.shape[1:3])
 
     def images(self, examples: Any) -> Any:
         """The image of an example, or of each in an array."""
@@ -63,9 +77,11 @@ class Batch:
     @cached_property
     def regions(self) -> tuple[Tensor, Tensor]:
         """Padded features [examples, regions, width], and which of them are real."""
+        if (grid := self.features.grid) is not None:
+            return as_regions(torch.from_numpy(grid[self._images]).to(self.device, torch.float32))
         regions, starts = self.features.regions, self.features.region_starts
         if regions is None or starts is None:
-            raise RlcapError("this data has no regions; prepare it from one row a region")
+            raise RlcapError(f"this data has no regions; {HOW_TO_GET_REGIONS}")
         images = [torch.tensor(regions[starts[i] : starts[i + 1]]) for i in self._images]
         padded = pad_sequence(images, batch_first=True)
         real = torch.arange(padded.shape[1]) < torch.tensor([[len(image)] for image in images])
@@ -79,9 +95,26 @@ class Batch:
         entries = [table.entries[index] for index in self.indices.tolist()]
         return GraphBatch.of(entries, table.features, self.device)
 
+    @cached_property
+    def photographs(self) -> list[Image.Image]:
+        if self.features.photograph is None:
+            raise RlcapError("this data has no photographs; prepare it with --images")
+        return list(map(self.features.photograph, self._images.tolist()))
+
+    def seen_as(self, **parts: Any) -> "Batch":
+        """The same examples, with some parts given and not read."""
+        batch = replace(self)
+        vars(batch).update(parts)
+        return batch
+
     @property
     def _images(self) -> np.ndarray:
         return self.features.images(self.indices.numpy())
+
+
+def as_regions(grids: Tensor) -> tuple[Tensor, Tensor]:
+    cells = grids.flatten(1, 2)
+    return cells, cells.new_ones(cells.shape[:2], dtype=torch.bool)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,14 +127,18 @@ class Dataset:
     features: Features
     encoder: dict[str, Any] | None
     """The encoder's name and preprocessing, unless the features came ready-made."""
-    open_image: Callable[[int], Image.Image] | None
-    """Gives an example's photograph, where the data has photographs."""
     load_graphs: Callable[[], GraphTable] | None = None
     graph_digest: str = ""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Dataset":
         # gymnasium.make copies its arguments, which would read every feature into memory.
         return self
+
+    @property
+    def open_image(self) -> Callable[[int], Image.Image] | None:
+        """Gives an example's photograph, where the data has photographs."""
+        photograph = self.features.photograph
+        return photograph and (lambda index: photograph(int(self.features.images(index))))
 
     def split(self, name: str) -> Tensor:
         """The indices of one split's examples."""
@@ -156,16 +193,15 @@ class _PerGraph(Dataset):
     @classmethod
     def of(cls, whole: Dataset) -> "_PerGraph":
         assert whole.load_graphs
-        table, open_image, examples = whole.load_graphs(), whole.open_image, []
+        table, examples = whole.load_graphs(), []
         for image, caption, graph, _ in table.entries:
             one = whole.examples[image]
             captions = [one.captions[caption]]
             examples.append(
                 Example(one.image, one.image_id, captions, one.split, one.columns, [graph])
             )
-        photograph = open_image and (lambda index: open_image(table.entries[index].image))
         features = replace(whole.features, graphs=table)
-        return cls(whole.source, examples, features, whole.encoder, photograph, whole=whole)
+        return cls(whole.source, examples, features, whole.encoder, whole=whole)
 
     def per_graph(self, asker: str = "this") -> Dataset:
         return self

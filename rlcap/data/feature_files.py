@@ -43,10 +43,12 @@ def _read(path: Path) -> np.ndarray:
         raise RlcapError(
             f"{path} is not a whole NumPy file of plain numbers (pickles are never opened)"
         ) from error
+    if array.ndim == 3 and array.shape[0] == array.shape[1] != array.shape[2]:
+        array = array.reshape(array.shape[0] ** 2, array.shape[2])  # A grid, as ResNets give.
     if array.dtype.kind not in "fiub" or not array.size or array.squeeze().ndim > 2:
         raise RlcapError(
             f"{path} holds {array.dtype} values of shape {array.shape}; "
-            "expected a vector of numbers, or one row a region"
+            "expected a vector of numbers, one row a region, or a grid [side, side, width]"
         )
     array = np.atleast_2d(array.squeeze()).astype(np.float32)
     if not np.isfinite(array).all():

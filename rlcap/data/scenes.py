@@ -111,23 +111,21 @@ def make_scenes(train: int = 2000, val: int = 300, test: int = 300, seed: int = 
         examples.append(Example(name, name, [one.text for one in sentences[-1]], split, columns))
     encoder = PixelEncoder()
 
-    def encode(boxes: Sequence[Sequence[Box]]) -> tuple[np.ndarray, np.ndarray]:
-        pooled, in_boxes = [], []
+    def encode(boxes: Sequence[Sequence[Box]]) -> list[np.ndarray]:
+        parts = []
         for start in range(0, len(scenes), 50):
             pixels = [encoder.resize(_draw(scene)) for scene in scenes[start : start + 50]]
-            vectors, by_image = encoder.encode(pixels, boxes[start : start + 50])
-            pooled.append(vectors)
-            in_boxes += by_image
-        return np.concatenate(pooled), np.concatenate(in_boxes)
+            pooled, by_image, grids = encoder.encode(pixels, boxes[start : start + 50], grid=2)
+            parts.append((pooled, np.concatenate(by_image), grids))
+        return list(map(np.concatenate, zip(*parts, strict=True)))
 
     def load_graphs() -> GraphTable:
         entries, regions = index_graphs([one.graph() for one in own] for own in sentences)
         return GraphTable(entries, encode(regions)[1])
 
-    features = Features(encode([[]] * len(scenes))[0])
-    return Dataset(
-        SCENES, examples, features, encoder.description, lambda i: _draw(scenes[i]), load_graphs
-    )
+    pooled, _, grid = encode([[]] * len(scenes))
+    features = Features(pooled, grid=grid, photograph=lambda index: _draw(scenes[index]))
+    return Dataset(SCENES, examples, features, encoder.description, load_graphs)
 
 
 def _arrange(rng: random.Random) -> list[Shape]:

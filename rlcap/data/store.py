@@ -19,7 +19,7 @@ from rlcap.text.files import numbered_lines, parse_json, read_json, read_text
 from rlcap.text.tokenizer import TOKENIZER
 from rlcap.vision.images import open_image
 
-FORMAT_VERSION = 2  # Format 1 is the same without graphs.
+FORMAT_VERSION = 3  # Format 2 is the same without grids, and format 1 without graphs too.
 _RECORD_KEYS = ("image", "image_id", "captions", "split", "columns")
 
 DataLike = Dataset | PathLike | None
@@ -48,9 +48,9 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
     examples = [Example(**parse_json(line, path, n)) for n, line in numbered_lines(read_text(path))]
     arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in manifest["arrays"]}
     box_features = arrays.pop("boxes", None)
-    features = Features(**arrays)
-    if len(features.pooled) != len(examples):
-        raise ValueError(f"{len(examples)} examples, but features for {len(features.pooled)}")
+    for name in arrays.keys() & {"pooled", "grid"}:
+        if len(arrays[name]) != len(examples):
+            raise ValueError(f"{len(examples)} examples, but features for {len(arrays[name])}")
 
     def photograph(index: int) -> Image.Image:
         return open_image(Path(manifest["images"]) / examples[index].image)
@@ -62,14 +62,15 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
         lines = stored.decode().splitlines()
         return GraphTable(list(map(GraphEntry.from_line, lines)), box_features)
 
-    opener, digest = photograph if manifest["images"] else None, manifest.get("graphs") or ""
+    features = Features(**arrays, photograph=photograph if manifest["images"] else None)
+    digest = manifest.get("graphs") or ""
     loader = load_graphs if digest else None
-    return Dataset(str(folder), examples, features, manifest["encoder"], opener, loader, digest)
+    return Dataset(str(folder), examples, features, manifest["encoder"], loader, digest)
 
 
-def new_array(folder: Path, name: str, rows: int, width: int) -> np.ndarray:
+def new_array(folder: Path, name: str, *shape: int, dtype: Any = np.float32) -> np.ndarray:
     """A memory-mapped array that `open_data` finds as `boxes`, or as a field of `Features`."""
-    return np.lib.format.open_memmap(folder / f"{name}.npy", "w+", np.float32, (rows, width))
+    return np.lib.format.open_memmap(folder / f"{name}.npy", "w+", dtype, shape)
 
 
 def write_records(

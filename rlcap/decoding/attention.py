@@ -1,5 +1,6 @@
-"""Which node of its graph a policy attended to at each word."""
+"""Where a policy looked at each word."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,16 +11,26 @@ from rlcap.vision.drawing import Trace
 
 
 @torch.no_grad()
-def trace_attention(policy: Policy, batch: Batch, actions: Tensor) -> list[Trace]:
-    """Write one caption an example again, from its `actions`, and note where the policy looks."""
-    is_word = (actions >= 0) & (actions != policy.vocabulary.end)
-    tree = PrefixTree(policy.eval(), batch, torch.arange(len(batch), device=batch.device))
-    nodes = torch.zeros_like(actions)
-    for time in range(int(is_word.sum(1).max())):
-        if time:
-            tree.advance(actions[:, time - 1], is_word[:, time])
-        nodes[tree.live, time] = policy.attention(tree.state).argmax(1)[tree.nodes]
+def attention_by_word(
+    policy: Policy, batch: Batch, actions: Tensor
+) -> list[list[tuple[str, np.ndarray]]]:
+    """Write one caption an example again, from its `actions`, and note each word's weights.
+
+    The list is empty for a policy that shows no attention.
+    """
+    owners = torch.arange(len(batch), device=batch.device)
+    tree = PrefixTree.reading(policy.eval(), batch, owners, actions, keep_states=True)
+    if policy.attention(tree.state) is None:
+        return []
+    weights = tree.along(policy.attention).float().cpu().numpy()  # type: ignore[arg-type]
+    silent, spell = (-1, policy.vocabulary.end), policy.vocabulary.decode
     return [
-        [(policy.vocabulary.decode([action]), node) for action, node in pairs[own].tolist()]
-        for pairs, own in zip(torch.stack([actions, nodes], 2), is_word, strict=True)
+        [(spell([action]), own[time]) for time, action in enumerate(row) if action not in silent]
+        for row, own in zip(actions.tolist(), weights, strict=True)
     ]
+
+
+def trace_attention(policy: Policy, batch: Batch, actions: Tensor) -> list[Trace]:
+    """The node that each word looked at most."""
+    captions = attention_by_word(policy, batch, actions)
+    return [[(word, int(weights.argmax())) for word, weights in own] for own in captions]

@@ -1,10 +1,28 @@
 """Drawing actions from given noise. `torch.multinomial` can cost more than the model."""
 
 import math
+import sys
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+
+def narrow(
+    probabilities: Tensor, temperature: float | None, top_k: int | None, top_p: float | None
+) -> Tensor:
+    """Weights to draw from: sharpened, then only the `top_k` best, then only their nucleus.
+
+    That is the fewest actions that hold `top_p` of what is left (Holtzman et al. 2020).
+    """
+    if temperature is not None:
+        probabilities = (probabilities.log() / temperature).softmax(1)
+    if top_k is None and top_p is None:
+        return probabilities
+    top, actions = probabilities.topk(min(top_k or sys.maxsize, probabilities.shape[1]))
+    if top_p is not None:
+        top *= top.cumsum(1) - top < top_p * top.sum(1, keepdim=True)
+    return torch.zeros_like(probabilities).scatter_(1, actions, top)
 
 
 def draw(probabilities: Tensor, rows: Tensor, noise: Tensor) -> Tensor:

@@ -54,6 +54,19 @@ class WordLinear(Linear):
         return table.look_up(tokens)
 
 
+def look_up(embeddings: Tensor, tokens: Tensor, owner: nn.Module) -> Tensor:
+    """`embeddings[tokens]`, for use at every time step by `owner`, which has one such table."""
+    unroll = Unroll.current()
+    if unroll is None:
+        return embeddings[tokens]
+
+    def differentiate(tokens: Tensor, gradients: Tensor) -> tuple[Tensor]:
+        return (torch.zeros_like(embeddings).index_add_(0, tokens, gradients),)
+
+    tape = unroll.remember((owner, "look_up"), lambda: _Tape(differentiate, embeddings))
+    return tape.record(embeddings.detach()[tokens], tokens)
+
+
 def lstm_update(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
     """The new hidden and cell state, from summed gate inputs in the order of `nn.LSTMCell`."""
     input, forget, candidate, output = at_least_float32(gates).chunk(4, dim=-1)

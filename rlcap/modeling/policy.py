@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from rlcap.data.dataset import Batch, Dataset
+from rlcap.data.dataset import HOW_TO_GET_REGIONS, Batch, Dataset
 from rlcap.errors import RlcapError
-from rlcap.modeling.head import Head
+from rlcap.modeling.head import Head, WordHead
 from rlcap.modeling.prefix_tree import PrefixTree
+from rlcap.modeling.tuned_encoder import TunedEncoder
 from rlcap.text.vocabulary import Vocabulary
 
 
@@ -27,11 +28,19 @@ class Policy(nn.Module, ABC):
     """Turns the outputs of `step` into a distribution over actions."""
     needs_graphs: ClassVar[bool] = False
     """Whether it reads `batch.graphs`. Each of its examples is then one graph of an image."""
+    needs_regions: ClassVar[bool] = False
+    """Whether it reads `batch.regions`."""
+    has_penalty: ClassVar[bool] = False
+    """Whether cross-entropy training adds its `penalty`."""
+    rows_at_once: ClassVar[int] = 512
+    """How many captions a command decodes or scores in one batch."""
 
     def __init__(self, vocabulary: Vocabulary, feature_sizes: Mapping[str, int]) -> None:
         super().__init__()
         self.vocabulary = vocabulary
         self.feature_sizes = dict(feature_sizes)
+        self.image_encoder: TunedEncoder | None = None
+        """With `tune_encoder`, what makes the features in place of the stored ones."""
 
     @property
     def device(self) -> torch.device:
@@ -40,6 +49,11 @@ class Policy(nn.Module, ABC):
     @classmethod
     def examples_of(cls, data: Dataset) -> Dataset:
         """`data` in the form that this policy reads."""
+        if cls.needs_regions and "regions" not in data.features.sizes:
+            raise RlcapError(
+                f"the policy {cls.__name__} attends over regions, and {data.source} has one "
+                f"vector an image; {HOW_TO_GET_REGIONS}"
+            )
         if not cls.needs_graphs:
             return data
         per_graph = data.per_graph(f"the policy {cls.__name__}")
@@ -52,6 +66,10 @@ class Policy(nn.Module, ABC):
 
     def calibrate(self, data: Dataset) -> None:
         """Take statistics from the training split, once, before training from scratch."""
+
+    def see(self, batch: Batch) -> Batch:
+        """What `encode` is given."""
+        return batch if self.image_encoder is None else self.image_encoder(batch)
 
     @abstractmethod
     def encode(self, batch: Batch) -> Any:
@@ -72,12 +90,22 @@ class Policy(nn.Module, ABC):
         """Repeat, reorder or drop rows of a state. A model with its own cache overrides this."""
         return tree_map_only(Tensor, lambda part: part.index_select(0, rows), state)
 
-    def attention(self, state: Any) -> Tensor:
-        """Where the step that gave `state` looked, [rows, nodes]. It serves pictures only.
+    def attention(self, state: Any) -> Tensor | None:
+        """Where the step that gave `state` looked, [rows, regions or nodes], for pictures."""
+        return None
 
-        A policy that `needs_graphs` defines this, and no other is ever asked.
+    def penalty(self, tree: PrefixTree, log_probs: Tensor) -> Tensor:
+        """A loss beside the references' cross-entropy, summed over captions, if it `has_penalty`.
+
+        `tree.along` gives its states, and `log_probs` is 0 wherever no word is taught.
         """
-        raise NotImplementedError(f"{type(self).__name__} reads graphs, so it needs `attention`")
+        raise NotImplementedError
+
+    def word_vectors(self) -> Tensor:
+        """The embedding of each token, [tokens, width]. By default it is the head's."""
+        if not isinstance(self.head, WordHead):
+            raise RlcapError(f"the policy {type(self).__name__} defines no `word_vectors`")
+        return self.head.weight.T
 
     def score(
         self, batch: Batch, owners: Tensor, actions: Tensor, temperature: float = 1.0
@@ -86,8 +114,5 @@ class Policy(nn.Module, ABC):
 
         `owners` gives each caption's example in `batch`.
         """
-        taken = actions >= 0
-        tree = PrefixTree(self, batch, owners, temperature, upcoming_tokens=actions[taken])
-        for time in range(1, int(taken.sum(1).max())):
-            tree.advance(actions[:, time - 1], taken[:, time])
+        tree = PrefixTree.reading(self, batch, owners, actions, temperature=temperature)
         return tree.log_probs(actions)

@@ -1,5 +1,6 @@
 """Many captions in progress, with each distinct beginning computed once."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -28,16 +29,19 @@ class PrefixTree:
         owners: Tensor,
         temperature: float = 1.0,
         upcoming_tokens: Tensor | None = None,
+        keep_states: bool = False,
     ) -> None:
-        """`owners` gives each caption's example in `batch`."""
+        self.owners = owners
+        """Each caption's example in `batch`."""
         self.live = torch.arange(len(owners), device=owners.device)
         """The captions that are still being written."""
         self.nodes = owners
         """The node on which each live caption stands."""
         self._policy, self._temperature = policy, temperature
-        self._context = policy.encode(batch)
+        self._context = policy.encode(policy.see(batch))
         self._owners = torch.arange(len(batch), device=owners.device)
         self._levels: list[tuple[Tensor, Tensor, Tensor]] = []
+        self._states: list[Any] | None = [] if keep_states else None
         self._node_count = 0
         self._probabilities: list[Tensor] = []
         start = torch.full_like(self._owners, policy.vocabulary.start)
@@ -46,6 +50,17 @@ class PrefixTree:
         self._unroll = Unroll(upcoming_tokens)
         with self._unroll.active():
             self._step(policy.start(self._context), start)
+
+    @classmethod
+    def reading(
+        cls, policy: "Policy", batch: Batch, owners: Tensor, actions: Tensor, **options: Any
+    ) -> "PrefixTree":
+        """A tree that has read given captions, which are padded with -1."""
+        taken = actions >= 0
+        tree = cls(policy, batch, owners, upcoming_tokens=actions[taken], **options)
+        for time in range(1, int(taken.sum(1).max())):
+            tree.advance(actions[:, time - 1], taken[:, time])
+        return tree
 
     def probabilities(self) -> Tensor:
         """The next action's distribution at each node, [nodes, actions]. Call it once a level."""
@@ -74,7 +89,8 @@ class PrefixTree:
 
     def log_probs(self, actions: Tensor) -> Tensor:
         """Log-probabilities [captions, time] of the actions taken, and 0 after each end."""
-        outputs, captions, times, nodes = self._history()
+        outputs = torch.cat([level[0] for level in self._levels])
+        captions, times, nodes = self._history()
         known = self._probabilities if len(self._probabilities) == len(self._levels) else None
         with self._unroll.active():
             chosen = self._policy.head.log_probs(
@@ -85,17 +101,27 @@ class PrefixTree:
     @torch.no_grad()
     def outputs(self) -> Tensor:
         """The head's input for every action, [captions, time, width], and 0 after each end."""
-        outputs, captions, times, nodes = self._history()
-        shape = len(self._levels[0][1]), len(self._levels), outputs.shape[1]
-        return outputs.new_zeros(shape).index_put_((captions, times), outputs[nodes])
+        return self._by_action([level[0] for level in self._levels])
 
-    def _history(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Every node's output, and for every action its caption, time and node."""
-        outputs, captions, nodes = (torch.cat(part) for part in zip(*self._levels, strict=True))
-        times = torch.cat([torch.full_like(level[1], t) for t, level in enumerate(self._levels)])
-        return outputs, captions, times, nodes
+    def along(self, read: Callable[[Any], Tensor]) -> Tensor:
+        """`read(state)` at every action, [captions, time, ...], and 0 after each end."""
+        assert self._states is not None, "this needs `keep_states`"
+        return self._by_action(list(map(read, self._states)))
+
+    def _by_action(self, by_level: list[Tensor]) -> Tensor:
+        values, (captions, times, nodes) = torch.cat(by_level), self._history()
+        zeros = values.new_zeros(len(self.owners), len(by_level), *values.shape[1:])
+        return zeros.index_put_((captions, times), values[nodes])
+
+    def _history(self) -> tuple[Tensor, Tensor, Tensor]:
+        """For every action, its caption, time and node."""
+        _, captions, nodes = zip(*self._levels, strict=True)
+        times = [torch.full_like(live, time) for time, live in enumerate(captions)]
+        return torch.cat(captions), torch.cat(times), torch.cat(nodes)
 
     def _step(self, state: Any, tokens: Tensor) -> None:
         self._outputs, self.state = self._policy.step(self._context, state, tokens, self._owners)
         self._levels.append((self._outputs, self.live, self.nodes + self._node_count))
         self._node_count += len(tokens)
+        if self._states is not None:
+            self._states.append(self.state)

@@ -5,8 +5,6 @@ from torch import Tensor, nn
 
 from rlcap.data.dataset import Batch, Dataset
 
-_MOST_EXAMPLES = 10_000
-
 
 class Standardize(nn.Module):
     """Centres and scales each feature by its statistics in the training split."""
@@ -28,7 +26,7 @@ class Standardize(nn.Module):
         return (features - self.mean) * self.scale
 
 
-def training_sample(data: Dataset, device: torch.device) -> Batch:
+def training_sample(data: Dataset, device: torch.device, most: int = 10_000) -> Batch:
     """Evenly spaced training examples, enough for statistics."""
     train = data.split("train")
-    return data.batch(train[:: len(train) // _MOST_EXAMPLES + 1], device)
+    return data.batch(train[:: len(train) // most + 1], device)

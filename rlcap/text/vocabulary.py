@@ -63,6 +63,9 @@ class WordVocabulary:
     def __len__(self) -> int:
         return len(self._spellings)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, WordVocabulary) and self.words == other.words
+
     def encode(self, caption: str) -> list[int]:
         return [self._actions.get(word, self.unknown) for word in tokenize(caption)]
 

@@ -50,6 +50,9 @@ class Checkpoint:
 
     def load_into(self, policy: nn.Module, path: Path) -> None:
         """Give `policy` every weight, or refuse."""
+        for name, buffer in policy.named_buffers():
+            if not buffer.numel() and name in self.weights:  # Its size came from the data.
+                buffer.resize_(self.weights[name].shape)
         needed = {name: list(tensor.shape) for name, tensor in policy.state_dict().items()}
         stored = {name: list(tensor.shape) for name, tensor in self.weights.items()}
         for name in sorted(needed.keys() | stored.keys()):

@@ -15,6 +15,7 @@ from rlcap.training.trainer import Trainer
 
 T = TypeVar("T")
 
+PolicyLike = str | type[Policy]
 TrainerLike = Trainer | str | Mapping[str, Any]
 
 
@@ -35,11 +36,16 @@ class Job:
     min_count: int | None
     validate_every: int | None
     checkpoint_every: int | None
+    new_words: bool = False
+    tune_encoder: int = 0
+    encoder_rate: float = 1e-5
     workers: int = 1
     ray: RaySettings = field(default_factory=RaySettings)
 
     def __post_init__(self) -> None:
         require_range("workers", self.workers, 1, whole=True)
+        require_range("tune_encoder", self.tune_encoder, 0, whole=True)
+        require_range("encoder_rate", self.encoder_rate, 0)
         for key, trainer in {"trainer": self.trainer, "warm_start": self.warm_start}.items():
             if trainer:
                 trainer.check_job(self)
@@ -106,7 +112,7 @@ def uses_ray(workers: int, ray: RaySettings, trainer: Trainer) -> bool:
     return workers != 1 or bool(ray.address or ray.reward_actors) or trainer.needs_ray
 
 
-def find_policy(policy: str | type[Policy]) -> type[Policy]:
+def find_policy(policy: PolicyLike) -> type[Policy]:
     """From a class, a reference to one, or a preset's name."""
     if isinstance(policy, str) and policy.isidentifier():
         policy = read_preset("policy", policy)["_target_"]
@@ -114,11 +120,9 @@ def find_policy(policy: str | type[Policy]) -> type[Policy]:
 
 
 def find_class(target: Any, base: type[T]) -> type[T]:
-    if ".py:" in str(target):  # A run could not name such a class again.
-        raise RlcapError(f"name a {base.__name__} by its import path (module.Class), not {target}")
     try:
         found = load_object(target) if isinstance(target, str) else target
-    except (ImportError, AttributeError, ValueError) as error:
+    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
         raise RlcapError(f"cannot find {target}: {error}") from error
     if not inspect.isclass(found) or not issubclass(found, base):
         raise RlcapError(f"{target} is not a {base.__name__} class")

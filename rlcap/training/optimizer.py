@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rlcap.errors import RlcapError
+from rlcap.modeling.policy import Policy
 from rlcap.training.critics import Critic
 from rlcap.training.schedules import share_of_peak
 from rlcap.training.trainer import Trainer
@@ -17,19 +18,27 @@ class Optimizer:
     """Fused AdamW with gradient clipping. The rate depends only on the update's number."""
 
     def __init__(
-        self, policy: nn.Module, critic: Critic | None, trainer: Trainer, total_steps: int
+        self, policy: Policy, critic: Critic | None, trainer: Trainer, total_steps: int
     ) -> None:
         self._trainer, self._total_steps = trainer, total_steps
         weights = [p for p in policy.parameters() if p.requires_grad]
         # Each model is clipped on its own, so that a poor critic cannot slow the policy.
         self._models = [weights, list(critic.parameters())] if critic else [weights]
+        encoder = policy.image_encoder
+        in_encoder = set(encoder.parameters()) if encoder else set()
+        own, rate = [p for p in weights if p not in in_encoder], trainer.learning_rate
         groups: list[dict[str, Any]] = [
-            {"params": [p for p in weights if p.ndim > 1], "weight_decay": trainer.weight_decay},
-            {"params": [p for p in weights if p.ndim <= 1]},
+            {"params": [p for p in own if p.ndim > 1], "weight_decay": trainer.weight_decay},
+            {"params": [p for p in own if p.ndim <= 1]},
         ]
+        held = trainer.held_steps(total_steps)
+        self._schedules = [(rate, held), (rate, held)]
         if critic:
             groups.append({"params": self._models[1]})
-        self._critic_rate = critic.learning_rate if critic else 0
+            self._schedules.append((critic.learning_rate, 0))
+        if encoder:
+            groups.append({"params": [p for p in weights if p in in_encoder]})
+            self._schedules.append((encoder.learning_rate, held))
         self._adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
 
     @property
@@ -37,8 +46,8 @@ class Optimizer:
         return [weight for model in self._models for weight in model]
 
     def rate(self, step: int) -> float:
-        held = self._trainer.held_steps(self._total_steps)
-        return self._trainer.learning_rate * self._share(step, held)
+        peak, held = self._schedules[0]
+        return peak * self._share(step, held)
 
     def forget_gradients(self) -> None:
         self._adam.zero_grad()
@@ -57,9 +66,8 @@ class Optimizer:
             if own:
                 factor = min(self._trainer.max_gradient_norm / (norm or 1), 1) / tokens
                 torch._foreach_mul_(own, factor)
-        rates = self.rate(step), self.rate(step), self._critic_rate * self._share(step, 0)
-        for group, rate in zip(self._adam.param_groups, rates, strict=False):
-            group["lr"] = rate
+        for group, (peak, held) in zip(self._adam.param_groups, self._schedules, strict=True):
+            group["lr"] = peak * self._share(step, held)
         self._adam.step()
         return norms[0]
 

@@ -38,6 +38,8 @@ class RLlibPPO(PPO):
             raise RlcapError("RLlib only fine-tunes: give it as trainer, not as warm_start")
         if job.policy["_target_"] != target_of(NIC):
             raise _unsupported(f"the policy {job.policy['_target_']}", "which trains only NIC")
+        if job.tune_encoder:
+            raise _unsupported("tune_encoder", "whose observations are stored features")
         if job.ray.reward_actors:
             raise _unsupported("ray.reward_actors", "whose env runners compute the reward")
         for_gpus = {

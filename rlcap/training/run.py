@@ -1,7 +1,10 @@
 """The run folder."""
 
+import inspect
 import json
 import logging
+import re
+import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,12 +19,14 @@ from rlcap.data.dataset import Dataset
 from rlcap.data.store import DataLike, open_data
 from rlcap.errors import RlcapError
 from rlcap.folders import PathLike, replacing, require_vacant
+from rlcap.loading import is_from_file
 from rlcap.modeling.policy import Policy
+from rlcap.modeling.tuned_encoder import TunedEncoder
 from rlcap.text.files import read_json, read_text
 from rlcap.text.tokenizer import TOKENIZER
 from rlcap.text.vocabulary import WordVocabulary
 from rlcap.training.checkpoints import Checkpoint
-from rlcap.training.job import Job, find_policy, with_defaults
+from rlcap.training.job import Job, PolicyLike, find_policy, with_defaults
 
 logger = logging.getLogger(__name__)
 
@@ -32,8 +37,9 @@ UNSAVED = "<not saved> "
 class Run:
     """A folder with a job's config, what is needed to rebuild its policy, and its checkpoints."""
 
-    def __init__(self, folder: PathLike) -> None:
-        self.folder = Path(folder).expanduser()
+    def __init__(self, folder: PathLike, policy: PolicyLike | None = None) -> None:
+        """A run of a user's own policy opens only if the caller names that `policy`."""
+        self.folder, self.named_policy = Path(folder).expanduser(), policy
         if not (self.folder / "run.json").is_file():
             problem = "is not a run folder" if self.folder.exists() else "does not exist"
             raise RlcapError(f"the run {folder} {problem}")
@@ -45,6 +51,7 @@ class Run:
             self.vocabulary = WordVocabulary(manifest["vocabulary"])
             self.feature_sizes: dict[str, int] = manifest["feature_sizes"]
             self.encoder: dict[str, Any] | None = manifest["encoder"]
+            self.grid_side: int = manifest.get("grid_side", 0)
             self.data_fingerprint: str = manifest["data_fingerprint"]
             self.data: str = self.config["data"]
             self.max_length: int = self.config["max_length"]
@@ -67,6 +74,7 @@ class Run:
             "tokenizer": TOKENIZER,
             "encoder": data.encoder,
             "feature_sizes": data.features.sizes,
+            "grid_side": data.features.grid_side,
             "data_fingerprint": data.fingerprint,
             "vocabulary": vocabulary.words,
         }
@@ -101,6 +109,11 @@ class Run:
                 path.parent.mkdir(exist_ok=True)
                 path.write_text(source, encoding="utf-8")
 
+    def record_policy(self, kind: type[Policy]) -> None:
+        """Keep a copy of the file that a user's policy came from. Nothing ever runs it unasked."""
+        if is_from_file(kind):
+            shutil.copyfile(inspect.getfile(kind), self.folder / "policy_source.py")
+
     def checkpoint_path(self, which: str) -> Path:
         if which not in ("best", "last"):
             raise RlcapError(f"a checkpoint is best or last, not {which!r}")
@@ -111,33 +124,50 @@ class Run:
         """The weights that training began with, where a KL penalty needs them."""
         return self.folder / "checkpoints" / "start.safetensors"
 
-    def load_weights(self, policy: Policy, which: str) -> Checkpoint:
+    def read_checkpoint(self, which: str) -> Checkpoint:
         path = self.checkpoint_path(which)
         if not path.is_file():
             raise RlcapError(
                 f"the run {self.folder} has no {which} checkpoint; if it was interrupted, "
                 f"continue it with `rlcap train resume={self.folder}`"
             )
-        checkpoint = Checkpoint.load(path)
-        checkpoint.load_into(policy, path)
+        return Checkpoint.load(path)
+
+    def load_weights(self, policy: Policy, which: str) -> Checkpoint:
+        checkpoint = self.read_checkpoint(which)
+        checkpoint.load_into(policy, self.checkpoint_path(which))
         return checkpoint
 
     def policy_class(self) -> type[Policy]:
-        # Importing whatever a stranger's run names would execute it.
-        module = self.policy_target.rpartition(".")[0]
-        ours = module.startswith("rlcap.policies.")
-        if ":" in self.policy_target or not (ours or module in sys.modules):
+        target = self.policy_target
+        module = "" if ":" in target else target.rpartition(".")[0]
+        if module.startswith("rlcap.policies."):
+            return find_policy(target)
+        if self.named_policy is not None:
+            kind = find_policy(self.named_policy)
+            if kind.__name__ != re.split("[.:]", target)[-1]:
+                raise RlcapError(f"the run {self.folder} holds a {target}, not a {kind.__name__}")
+            return kind
+        if module not in sys.modules:  # Importing whatever a stranger's run names would run it.
             raise RlcapError(
-                f"the run {self.folder} uses the policy {self.policy_target}, which is not "
-                "part of rlcap; import its module in Python before opening the run"
+                f"the run {self.folder} uses the policy {target}, which is not part of rlcap; "
+                "if you trust that code, name it with --policy, or with policy= in training"
             )
-        return find_policy(self.policy_target)
+        return find_policy(target)
 
     def new_policy(self) -> Policy:
         """The run's kind of policy, with random weights."""
         kind = self.policy_class()
         settings = with_defaults(kind, self.policy_settings, "policy")
-        return kind(self.vocabulary, self.feature_sizes, **settings)
+        policy = kind(self.vocabulary, self.feature_sizes, **settings)
+        if self.tuned_blocks:
+            rate = self.config["encoder_rate"]
+            policy.image_encoder = TunedEncoder(self.encoder, self.tuned_blocks, rate)
+        return policy
+
+    @property
+    def tuned_blocks(self) -> int:
+        return self.config.get("tune_encoder", 0)
 
     def load_policy(self, which: str = "best") -> Policy:
         policy = self.new_policy()
@@ -162,7 +192,9 @@ class Run:
 
     def _check_fits(self, data: Dataset) -> None:
         same_encoder = not self.encoder or not data.encoder or self.encoder == data.encoder
-        used = self.feature_sizes.keys() - {"regions"}
+        used = [
+            k for k in self.feature_sizes if k != "regions" or self.policy_class().needs_regions
+        ]
         same_widths = all(self.feature_sizes[kind] == data.features.sizes[kind] for kind in used)
         if not (same_encoder and same_widths):
             ours = _features(self.encoder, self.feature_sizes)
@@ -196,4 +228,5 @@ def _features(encoder: Mapping[str, Any] | None, sizes: Mapping[str, int]) -> st
 
 
 def _widths(sizes: Mapping[str, int]) -> str:
-    return f"{sizes['pooled']}" + (f" and {sizes['boxes']} a box" if "boxes" in sizes else "")
+    parts = {"pooled": "{}", "regions": "{} a region", "boxes": "{} a box"}
+    return " and ".join(part.format(sizes[kind]) for kind, part in parts.items() if kind in sizes)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rlcap.data.dataset import Dataset
 from rlcap.decoding.attention import trace_attention
-from rlcap.decoding.search import decode
+from rlcap.decoding.decoder import decode
 from rlcap.envs import CaptionVectorEnv
 from rlcap.evaluation.diagnostics import diagnose, normal_forms
 from rlcap.evaluation.graph_scorer import GraphScorer

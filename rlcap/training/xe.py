@@ -6,6 +6,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from rlcap.decoding.sampling import draw
+from rlcap.errors import RlcapError, require_range
+from rlcap.modeling.prefix_tree import PrefixTree
 from rlcap.training.trainer import Trainer
 from rlcap.training.update import Loss, Update
 
@@ -24,18 +27,60 @@ class CrossEntropy(Trainer):
     samples: int = 1
     learning_rate: float = 2e-3
     weight_decay: float = 0.1
+    scheduled_sampling: float = 0.0
+    """The chance of reading its own word in place of the reference's rises from 0 to this."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("scheduled_sampling", self.scheduled_sampling, 0)
+        if self.scheduled_sampling > 1:
+            raise RlcapError(f"scheduled_sampling is at most 1, not {self.scheduled_sampling}")
 
     def loss(self, update: Update) -> Loss:
-        return negative_log_likelihood(update, *reference_actions(update, self.samples))
+        owners, actions = reference_actions(update, self.samples)
+        if not self.scheduled_sampling:
+            return negative_log_likelihood(update, owners, actions)
+        chance = self.scheduled_sampling * update.progress
+        update.log("train/own_words", chance)
+        tree = self._read_with_own_words(update, owners, actions, chance)
+        return negative_log_likelihood(update, owners, actions, tree)
+
+    def _read_with_own_words(
+        self, update: Update, owners: Tensor, actions: Tensor, chance: float
+    ) -> PrefixTree:
+        """Scheduled sampling (Bengio et al. 2015)."""
+        policy, taken = update.policy.train(), actions >= 0
+        turns = torch.arange(len(owners), device=owners.device) - torch.searchsorted(owners, owners)
+        coins, noise = update.noise(self.samples, 2)[owners, turns].unbind(1)
+        tree = PrefixTree(policy, update.batch, owners, keep_states=policy.has_penalty)
+        for time in range(int(taken.sum(1).max()) - 1):
+            tokens = actions[:, time].clone()
+            tokens[tree.live] = draw(tree.probabilities(), tree.nodes, noise[tree.live, time])
+            tokens = tokens.where(coins[:, time, 0] < chance, actions[:, time])
+            tree.advance(tokens, taken[:, time + 1])
+        tree.probabilities()  # With every level's at hand, the gradient reuses them.
+        return tree
 
 
-def negative_log_likelihood(update: Update, owners: Tensor, actions: Tensor) -> Loss:
-    """With dropout. An unknown word is read as input, but never taught."""
-    policy = update.policy.train()
-    log_probs = policy.score(update.batch, owners, actions)
+def negative_log_likelihood(
+    update: Update, owners: Tensor, actions: Tensor, tree: PrefixTree | None = None
+) -> Loss:
+    """With dropout, and any penalty of the policy's. An unknown word is read, but never taught.
+
+    A `tree` has already read what is to stand before each action.
+    """
+    policy, batch = update.policy.train(), update.batch
+    if policy.has_penalty:
+        tree = tree or PrefixTree.reading(policy, batch, owners, actions, keep_states=True)
+    log_probs = tree.log_probs(actions) if tree else policy.score(batch, owners, actions)
     banned = torch.tensor(policy.vocabulary.banned, dtype=torch.long, device=actions.device)
     taught = (actions >= 0) & ~torch.isin(actions, banned)
-    return Loss(-(log_probs * taught).sum(), taught.sum().clamp(min=1))
+    total = -(log_probs * taught).sum()
+    if tree and policy.has_penalty:
+        penalty = policy.penalty(tree, log_probs * taught)
+        update.log("train/penalty", penalty / len(actions))
+        total = total + (penalty - penalty.detach())  # The loss's curve stays a cross-entropy.
+    return Loss(total, taught.sum().clamp(min=1))
 
 
 def reference_actions(update: Update, most: int) -> tuple[Tensor, Tensor]:

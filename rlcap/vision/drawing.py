@@ -1,4 +1,4 @@
-"""Pictures of photographs with their captions and graphs."""
+"""Pictures of photographs with their captions, graphs and attention."""
 
 import math
 import textwrap
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 from string import ascii_lowercase
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from rlcap.graphs.asg import ATTRIBUTE, RELATION, Box, Graph
@@ -18,6 +19,8 @@ _GAP = 12
 _TILE = 192
 _PANEL = 300
 _LINE = 40
+_WORD_TILE = 96
+_WORDS_ACROSS = 6
 _OBJECT_COLORS = ("#0072b2", "#d55e00", "#008a65", "#b4539a", "#8c6d00", "#2f8fc4")
 _RELATION_COLOR = "#555555"
 
@@ -43,6 +46,27 @@ def caption_panel(photograph: Image.Image, caption: str) -> Image.Image:
     panel.paste(ImageOps.pad(shrink(photograph), (_TILE, _TILE), color="white"))
     text = textwrap.fill(caption, 30, max_lines=4)
     ImageDraw.Draw(panel).multiline_text((2, _TILE + 2), text, "black", _font(13), spacing=2)
+    return panel
+
+
+def attention_panel(
+    photograph: Image.Image, looks: Sequence[tuple[str, np.ndarray]]
+) -> Image.Image:
+    """The photograph, and then once for each word, lit by that word's weights [rows, columns]."""
+    picture = ImageOps.contain(shrink(photograph), (_WORD_TILE, _WORD_TILE))
+    dark, tiles = Image.new("RGB", picture.size), [("", picture)]
+    for word, weights in looks:
+        light = Image.fromarray((40 + 215 * weights / weights.max()).astype(np.uint8))
+        light = light.resize(picture.size, Image.Resampling.BICUBIC)
+        tiles.append((word, Image.composite(picture, dark, light)))
+
+    width, height = _WORD_TILE + 4, picture.height + 22
+    size = _WORDS_ACROSS * width, math.ceil(len(tiles) / _WORDS_ACROSS) * height
+    panel = Image.new("RGB", size, "white")
+    for index, (word, tile) in enumerate(tiles):
+        left, top = index % _WORDS_ACROSS * width, index // _WORDS_ACROSS * height
+        panel.paste(tile, (left, top))
+        ImageDraw.Draw(panel).text((left + 2, top + tile.height + 2), word, "black", _font(13))
     return panel
 
 

@@ -24,9 +24,12 @@ class Encoder(Protocol):
     def resize(self, image: Image.Image) -> np.ndarray: ...
 
     def encode(
-        self, pixels: Sequence[np.ndarray], boxes: Sequence[Sequence[Box]]
-    ) -> tuple[np.ndarray, list[np.ndarray]]:
-        """One vector for each resized image, and for each image one a box, from a single pass."""
+        self, pixels: Sequence[np.ndarray], boxes: Sequence[Sequence[Box]], grid: int = 0
+    ) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
+        """For each resized image: one vector, one a box, and a grid of at most `grid` cells a side.
+
+        All come from a single pass.
+        """
 
 
 def load_encoder(
@@ -41,9 +44,13 @@ def load_encoder(
 
 
 def encode_files(
-    encoder: Encoder, files: Sequence[Path], boxes: Sequence[Sequence[Box]], device: torch.device
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Each file's vector, and those of its boxes.
+    encoder: Encoder,
+    files: Sequence[Path],
+    boxes: Sequence[Sequence[Box]],
+    device: torch.device,
+    grid: int = 0,
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Each file's vector, those of its boxes, and its grid.
 
     Threads decode the next batch while the encoder works on this one.
     """
@@ -58,5 +65,5 @@ def encode_files(
         for start in range(size, len(files) + size, size):
             pixels = list(upcoming)
             upcoming = pool.map(load, files[start : start + size])
-            yield from zip(*encoder.encode(pixels, boxes[start - size : start]), strict=True)
+            yield from zip(*encoder.encode(pixels, boxes[start - size : start], grid), strict=True)
             bar.update(len(pixels))

@@ -10,12 +10,13 @@ from PIL import Image
 from torch import Tensor
 
 from rlcap.graphs.asg import Box
-from rlcap.vision.pooling import pool_boxes
+from rlcap.vision.pooling import as_stored, pool_boxes, pool_grid
 
 _SIZE = 64
 _DIRECTIONS = 12
 _PALETTE = torch.cartesian_prod(*[torch.linspace(0, 1, 3)] * 3)
 _AMOUNTS = torch.linspace(0.2, 0.7, 8)[:, None]
+_PLACES = torch.eye(4).view(4, 2, 2)  # Attention is blind to order, so a quarter says where it is.
 
 
 class PixelEncoder:
@@ -33,8 +34,8 @@ class PixelEncoder:
         return np.asarray(image.resize((_SIZE, _SIZE), Image.Resampling.BILINEAR))
 
     def encode(
-        self, pixels: Sequence[np.ndarray], boxes: Sequence[Sequence[Box]]
-    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        self, pixels: Sequence[np.ndarray], boxes: Sequence[Sequence[Box]], grid: int = 0
+    ) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
         darkness = 1 - torch.from_numpy(np.stack(pixels)).permute(0, 3, 1, 2).contiguous() / 255
         ink = darkness.amax(1, keepdim=True)
         down, right = torch.gradient(F.avg_pool2d(ink, 3, stride=1, padding=1), dim=(2, 3))
@@ -48,7 +49,9 @@ class PixelEncoder:
         in_boxes = torch.cat(list(map(pool_boxes, maps, boxes)))
         described = _describe(in_boxes[:, :, None, None]).flatten(1)
         by_image = [part.numpy() for part in described.split(list(map(len, boxes)))]
-        return torch.cat([view.flatten(1) for view in views], 1).numpy(), by_image
+        cells = torch.cat([quarters, _PLACES.expand(len(quarters), -1, -1, -1)], 1)
+        pooled = torch.cat([view.flatten(1) for view in views], 1)
+        return pooled.numpy(), by_image, as_stored(pool_grid(cells, grid))
 
 
 def _describe(means: Tensor) -> Tensor:

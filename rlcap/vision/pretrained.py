@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor, nn
 
 from rlcap.errors import RlcapError
 from rlcap.graphs.asg import Box
 from rlcap.hardware import Hardware
-from rlcap.vision.pooling import pool_boxes
+from rlcap.vision.pooling import as_stored, pool_boxes, pool_grid
 
 
-class PretrainedEncoder:
+class PretrainedEncoder(nn.Module):
     """Turns photographs into one vector each.
 
     The whole frame is squeezed to the model's input size: a centre crop would cut off
@@ -22,20 +23,24 @@ class PretrainedEncoder:
     map, and a transformer its summary token beside the mean of all tokens.
     """
 
+    _mean: Tensor
+    _std: Tensor
+
     def __init__(
         self, name: str, hardware: Hardware, preprocessing: dict[str, Any] | None = None
     ) -> None:
+        super().__init__()
         try:
-            self._model, self._has_pooler = _load_vision_model(name)
+            self.model, self._has_pooler = _load_vision_model(name)
             preprocessing = preprocessing or _read_preprocessing(name)
         except (OSError, ValueError, KeyError, ImportError) as error:
             cause = str(error).strip().splitlines()[0]
             raise RlcapError(f"cannot load the image encoder {name!r}: {cause}") from error
-        self._model.to(hardware.device)
         self._hardware = hardware
         self._size = preprocessing["width"], preprocessing["height"]
-        self._mean = torch.tensor(preprocessing["mean"], device=hardware.device).view(-1, 1, 1)
-        self._std = torch.tensor(preprocessing["std"], device=hardware.device).view(-1, 1, 1)
+        for key in ("mean", "std"):
+            self.register_buffer(f"_{key}", torch.tensor(preprocessing[key]).view(-1, 1, 1), False)
+        self.to(hardware.device)
         self.description: dict[str, Any] = {"name": name, "preprocessing": preprocessing}
 
     def resize(self, image: Image.Image) -> np.ndarray:
@@ -43,30 +48,33 @@ class PretrainedEncoder:
 
     @torch.inference_mode()
     def encode(
-        self, pixels: Sequence[np.ndarray], boxes: Sequence[Sequence[Box]]
-    ) -> tuple[np.ndarray, list[np.ndarray]]:
-        # Permuted but not copied, this is the channels-last layout that convolutions prefer.
-        batch = torch.from_numpy(np.stack(pixels)).to(self._hardware.device).permute(0, 3, 1, 2)
+        self, pixels: Sequence[np.ndarray], boxes: Sequence[Sequence[Box]], grid: int = 0
+    ) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
         with self._hardware.autocast():
-            output = self._model(pixel_values=(batch / 255 - self._mean) / self._std)
+            pooled, maps = self(pixels)
+        by_image = [vectors.cpu().numpy() for vectors in map(pool_boxes, maps, boxes)]
+        return pooled.cpu().numpy(), by_image, as_stored(pool_grid(maps, grid))
+
+    def forward(self, pixels: Sequence[np.ndarray]) -> tuple[Tensor, Tensor]:
+        """Each image's vector, and its map [channels, rows, columns]."""
+        # Permuted but not copied, this is the channels-last layout that convolutions prefer.
+        batch = torch.from_numpy(np.stack(pixels)).to(self._mean.device).permute(0, 3, 1, 2)
+        output = self.model(pixel_values=(batch / 255 - self._mean) / self._std)
         hidden = output.last_hidden_state.float()
         if hidden.ndim == 4:
-            pooled, grids = hidden.mean((2, 3)), hidden
-        else:
-            summary = output.get("pooler_output") if self._has_pooler else None
-            summary = hidden[:, 0] if summary is None else summary.float()
-            pooled, grids = torch.cat([summary, hidden.mean(1)], 1), self._patches(hidden)
-        by_image = map(pool_boxes, grids, boxes)
-        return pooled.cpu().numpy(), [vectors.cpu().numpy() for vectors in by_image]
+            return hidden.mean((2, 3)), hidden
+        summary = output.get("pooler_output") if self._has_pooler else None
+        summary = hidden[:, 0] if summary is None else summary.float()
+        return torch.cat([summary, hidden.mean(1)], 1), self._patches(hidden)
 
-    def _patches(self, tokens: torch.Tensor) -> torch.Tensor:
+    def _patches(self, tokens: Tensor) -> Tensor:
         """The tokens as a map. Any summary and register tokens come first, and are left out."""
         (width, height), count = self._size, tokens.shape[1]
         rows, columns = isqrt(count * height // width), isqrt(count * width // height)
         return tokens[:, count - rows * columns :].mT.unflatten(2, (rows, columns))
 
 
-def _load_vision_model(name: str) -> tuple[torch.nn.Module, bool]:
+def _load_vision_model(name: str) -> tuple[nn.Module, bool]:
     """The model's image tower, and whether its pooler has trained weights."""
     import transformers
 

@@ -1,46 +1,34 @@
-"""Looking for a policy's likeliest caption: greedy decoding and beam search."""
+"""Looking for a policy's likeliest captions: greedy decoding and beam search."""
 
 import torch
 from torch import Tensor
 
-from rlcap.data.dataset import Batch, Features
-from rlcap.errors import require_range
-from rlcap.hardware import Hardware
+from rlcap.data.dataset import Batch
 from rlcap.modeling.policy import Policy
 from rlcap.modeling.prefix_tree import PrefixTree
 
-_ROWS_AT_ONCE = 512
 
-
-@torch.no_grad()
-def decode(
+def beam_search(
     policy: Policy,
-    features: Features,
-    examples: Tensor,
+    batch: Batch,
     max_length: int,
-    hardware: Hardware,
-    beam: int = 1,
-) -> Tensor:
-    """One caption an example, as actions [examples, max_length] that are padded with -1."""
-    require_range("the beam", beam, 1, whole=True)
-    policy.eval()
-    with hardware.autocast():
-        parts = [
-            beam_search(policy, Batch(features, part, hardware.device), max_length, beam)
-            for part in examples.split(max(_ROWS_AT_ONCE // beam, 1))
-        ]
-    return torch.cat(parts)
+    beam: int,
+    length_penalty: float = 0.0,
+    count: int = 1,
+) -> tuple[Tensor, Tensor]:
+    """The best finished captions [examples, count, max_length], and their log-probabilities.
 
-
-def beam_search(policy: Policy, batch: Batch, max_length: int, beam: int) -> Tensor:
-    """The finished caption with the highest log-probability. A beam of 1 is greedy decoding."""
+    They are ranked by log-probability / actions ** `length_penalty`. A beam of 1 is greedy
+    decoding. Where fewer than `count` captions exist, the rest have minus infinity.
+    """
     size, device = len(batch), batch.device
     examples = torch.arange(size, device=device)
     tree = PrefixTree(policy, batch, examples.repeat_interleave(beam))
     scores = torch.full((size, beam), -torch.inf, device=device)
     scores[:, 0] = 0
     written = torch.full((size * beam, max_length), -1, device=device)
-    best, best_scores = written[:size].clone(), torch.full((size,), -torch.inf, device=device)
+    best = torch.full((size, count, max_length), -1, device=device)
+    best_merits = torch.full((size, count), -torch.inf, device=device)
 
     for time in range(max_length):
         # Only a beam's own best few actions can be among the best of its example.
@@ -59,13 +47,12 @@ def beam_search(policy: Policy, batch: Batch, max_length: int, beam: int) -> Ten
         written[:, time] = actions.flatten()
 
         finished = (actions == policy.vocabulary.end) | (time == max_length - 1)
-        top_score, slot = scores.where(finished, -torch.inf).max(1)
-        better = top_score > best_scores
-        best[better] = written[examples * beam + slot][better]
-        best_scores = best_scores.maximum(top_score)
-        # Scores only fall, so a beam that is behind a finished caption cannot win.
-        continuing = ~finished & (scores > best_scores[:, None])
+        merits = scores.where(finished, -torch.inf) / (time + 1) ** length_penalty
+        best_merits, places = torch.cat([best_merits, merits], 1).topk(count)
+        best = torch.cat([best, written.view(size, beam, -1)], 1)[examples[:, None], places]
+        # Scores only fall, so a beam can do no better than to keep its own to the length limit.
+        continuing = ~finished & (scores / max_length**length_penalty > best_merits[:, -1:])
         if not continuing.any():
             break
         tree.advance(actions.flatten(), continuing.flatten(), parents)
-    return best
+    return best, best_merits * (best >= 0).sum(2).clamp(min=1) ** length_penalty

@@ -1,0 +1,121 @@
+"""An encoder-decoder transformer over regions (Vaswani et al. 2017), with the norms first."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rlcap.data.dataset import Batch, Dataset
+from rlcap.errors import RlcapError, require_range, require_shares, require_sizes
+from rlcap.modeling.head import WordHead
+from rlcap.modeling.layers import look_up
+from rlcap.modeling.policy import Policy
+from rlcap.modeling.regions import FeatureEmbedding, Groups, Memory, padding_of
+from rlcap.policies.transformer_layers import DecoderLayer, EncoderLayer, layer_norm
+from rlcap.text.vocabulary import Vocabulary
+
+
+class State(NamedTuple):
+    caches: list[Tensor]
+    """Each layer's keys and values of the words so far, [rows, words, 2 x width]."""
+    attention: Tensor | None = None
+
+
+class Transformer(Policy):
+    """`step` reads one word against cached keys and values, and `score` whole captions at once.
+
+    With `normalize` and `tie_embeddings` off, it is ImageCaptioning.pytorch's model.
+    """
+
+    head: WordHead
+    needs_regions = True
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        feature_sizes: Mapping[str, int],
+        width: int = 256,
+        encoder_layers: int = 1,
+        decoder_layers: int = 2,
+        heads: int = 8,
+        feedforward_width: int | None = None,
+        normalize: bool = True,
+        tie_embeddings: bool = True,
+        dropout: float = 0.1,
+        image_dropout: float = 0.4,
+    ) -> None:
+        super().__init__(vocabulary, feature_sizes)
+        require_sizes(width=width, decoder_layers=decoder_layers, heads=heads)
+        require_sizes(feedforward_width=feedforward_width)
+        require_range("policy.encoder_layers", encoder_layers, 0, whole=True)
+        require_shares(dropout=dropout, image_dropout=image_dropout)
+        if width % heads or width % 2:
+            raise RlcapError(f"policy.width={width} must be even, and a multiple of heads={heads}")
+        sizes = width, heads, feedforward_width or 4 * width, dropout
+        self.width = width
+        self.regions = FeatureEmbedding("regions", feature_sizes, width, image_dropout, normalize)
+        self.encoder = nn.ModuleList(EncoderLayer(*sizes) for _ in range(encoder_layers))
+        self.decoder = nn.ModuleList(DecoderLayer(*sizes) for _ in range(decoder_layers))
+        self.encoder_norm, self.decoder_norm = layer_norm(width), layer_norm(width)
+        self.head = WordHead(width, vocabulary)
+        self.embeddings = None if tie_embeddings else nn.Parameter(self.head.weight.T.contiguous())
+        self.dropout = nn.Dropout(dropout)
+
+    def calibrate(self, data: Dataset) -> None:
+        self.regions.calibrate(data)
+        self.head.calibrate(data.sample_captions(), self.vocabulary)
+
+    def encode(self, batch: Batch) -> list[Memory]:
+        """What each decoder layer attends over."""
+        real = batch.regions[1]
+        images, padding = Groups(real.nonzero()[:, 0], len(batch)), padding_of(real)
+        regions = images.pack(self.regions(batch))
+        for layer in self.encoder:
+            regions = layer(regions, images, real)
+        regions = self.encoder_norm(regions)
+        return [layer.remember(regions, images, padding) for layer in self.decoder]  # type: ignore[operator]
+
+    def start(self, context: list[Memory]) -> State:
+        return State([one.keys.new_empty(len(one.keys), 0, 2 * self.width) for one in context])
+
+    def step(
+        self, context: list[Memory], state: State, tokens: Tensor, owners: Tensor
+    ) -> tuple[Tensor, State]:
+        words = self._embed(tokens, torch.full_like(tokens[:1], state.caches[0].shape[1]))
+        images, caches = Groups(owners, len(context[0].keys)), []
+        for layer, memory, cache in zip(self.decoder, context, state.caches, strict=True):
+            words, cache, attention = layer(words, cache, memory, images)
+            caches.append(cache)
+        looked = images.pack(attention.detach().mean(1))
+        return self.decoder_norm(words), State(caches, looked)
+
+    def score(
+        self, batch: Batch, owners: Tensor, actions: Tensor, temperature: float = 1.0
+    ) -> Tensor:
+        context, order = self.encode(self.see(batch)), owners.argsort(stable=True)
+        places, times = (actions[order] >= 0).nonzero(as_tuple=True)
+        rows = order[places]
+        tokens = actions[rows, times - 1].where(times > 0, self.vocabulary.start)
+        captions, images = Groups(places, len(actions)), Groups(owners[rows], len(batch))
+        words = self._embed(tokens, times)
+        for layer, memory in zip(self.decoder, context, strict=True):
+            words = layer(words, captions, memory, images)[0]
+        each = torch.arange(len(words), device=words.device)
+        chosen = self.head.log_probs(
+            self.decoder_norm(words), each, actions[rows, times], temperature
+        )
+        return chosen.new_zeros(actions.shape).index_put((rows, times), chosen)
+
+    def attention(self, state: State) -> Tensor | None:
+        """The last layer's, averaged over its heads."""
+        return state.attention
+
+    def word_vectors(self) -> Tensor:
+        return self.head.weight.T if self.embeddings is None else self.embeddings
+
+    def _embed(self, tokens: Tensor, times: Tensor) -> Tensor:
+        words = look_up(self.word_vectors(), tokens, self) * self.width**0.5
+        rates = 10_000 ** -(torch.arange(0, self.width, 2).to(words) / self.width)
+        angles = times[:, None] * rates
+        return self.dropout(words + torch.stack([angles.sin(), angles.cos()], 2).flatten(1))
