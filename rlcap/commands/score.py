@@ -12,6 +12,8 @@ from rlcap.evaluation.diagnostics import diagnose
 from rlcap.evaluation.report import Report
 from rlcap.evaluation.scorer import Scorer, choose_metrics
 from rlcap.folders import PathLike
+from rlcap.rewards.chair import LabelFiles, chair_scorer
+from rlcap.rewards.metric import Score
 
 logger = logging.getLogger(__name__)
 
@@ -26,15 +28,20 @@ def score(
     corpus: PathLike | None = None,
     against: PathLike | None = None,
     official: bool = False,
+    objects: LabelFiles | None = None,
+    synonyms: PathLike | None = None,
 ) -> Report:
     """Score a COCO results file against a caption file or a prepared data set.
 
     `corpus`, another of either, supplies CIDEr's document frequencies. `against` is a second
     results file for the same images, to compare with in a paired test. `official` runs
-    pycocoevalcap instead of rlcap's metrics.
+    pycocoevalcap instead of rlcap's metrics. `objects`, one or more files of object labels, adds
+    CHAIR, and `synonyms` gives further names for those labels.
     """
-    if official and (corpus or against):
-        raise RlcapError("--official cannot be combined with --corpus or --against")
+    if official and (corpus or against or objects):
+        raise RlcapError("--official cannot be combined with --corpus, --against or --objects")
+    if synonyms is not None and objects is None:
+        raise RlcapError("--synonyms gives names for object labels, so it needs --objects")
     chosen = choose_metrics(metrics)
     examples = _read_examples(Path(references))
     by_index = read_results(Path(results), examples)
@@ -59,7 +66,13 @@ def score(
         rival = None if against is None else _read_rival(Path(against), examples, by_index)
         documents = None if corpus is None else _read_documents(Path(corpus))
         scorer = Scorer(truth, chosen, documents, Path(corpus or "").name)
-        report = Report.of(image_ids, captions, scorer(captions), scorer(rival) if rival else None)
+        scored = [examples[index] for index in by_index]
+        chair = None if objects is None else chair_scorer(scored, objects, synonyms)
+
+        def scores(texts: list[str]) -> dict[str, Score]:
+            return scorer(texts) | (chair(texts) if chair else {})
+
+        report = Report.of(image_ids, captions, scores(captions), scores(rival) if rival else None)
     report.diagnostics = diagnose(captions)
     return report
 
