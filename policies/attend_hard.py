@@ -24,6 +24,7 @@ class HardAttend(Attend):
         feature_sizes: Mapping[str, int],
         width: int = 256,
         soft_share: float = 0.5,
+        reinforce: float = 0.1,
         entropy_bonus: float = 0.002,
         dropout: float = 0.3,
         image_dropout: float = 0.4,
@@ -31,7 +32,8 @@ class HardAttend(Attend):
         super().__init__(vocabulary, feature_sizes, width, 0.0, dropout, image_dropout)
         require_shares(soft_share=soft_share)
         require_range("policy.entropy_bonus", entropy_bonus, 0)
-        self.soft_share, self.entropy_bonus = soft_share, entropy_bonus
+        require_range("policy.reinforce", reinforce, 0)
+        self.soft_share, self.reinforce, self.entropy_bonus = soft_share, reinforce, entropy_bonus
 
     def glance(self, attention: Tensor) -> Tensor:
         chances = attention.detach()
@@ -53,4 +55,5 @@ class HardAttend(Attend):
         others = (tree.owners[:, None] != tree.owners).to(earned)
         baselines = (others * earned.sum(1)).sum(1) / (others * taught.sum(1)).sum(1).clamp(min=1)
         advantages = (earned - baselines[:, None] * taught).flip(1).cumsum(1).flip(1)
-        return -(advantages * log_chances).sum() - self.entropy_bonus * entropy(attention).sum()
+        gain = self.reinforce * advantages * log_chances + self.entropy_bonus * entropy(attention)
+        return -gain.sum()

@@ -29,6 +29,7 @@ class Guided(Policy):
     """A caption of a similar training image says where to look, once. Then it writes as NIC does.
 
     Cross-entropy training draws that guide from the best few. At all other times it is the best.
+    Unlike the paper's model, it sees the whole image's vector beside what it attends to.
     """
 
     head: WordHead
@@ -53,9 +54,12 @@ class Guided(Policy):
         self.word_scale, self.entropy_bonus = width**0.5, entropy_bonus
         self.bank = GuideBank(feature_sizes["pooled"], vocabulary, neighbours, guides)
         self.reader = nn.GRU(width, width, batch_first=True)
-        self.regions = FeatureEmbedding("regions", feature_sizes, width, image_dropout, True)
+        self.whole, self.regions = (
+            FeatureEmbedding(kind, feature_sizes, width, image_dropout, normalize=True)
+            for kind in ("pooled", "regions")
+        )
         self.attend = AdditiveAttention(nn.Linear(width, width), width, width)
-        self.image = nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width))
+        self.image = nn.LayerNorm(width)
         self.from_input = WordLinear(width, 4 * width, bias=False)
         self.from_hidden = Linear(width, 4 * width)
         self.output = nn.Sequential(nn.LayerNorm(width), nn.Dropout(dropout))
@@ -65,6 +69,7 @@ class Guided(Policy):
 
     def calibrate(self, data: Dataset) -> None:
         self.bank.fill(data)
+        self.whole.calibrate(data)
         self.regions.calibrate(data)
         self.head.calibrate(data.sample_captions(), self.vocabulary)
 
@@ -73,7 +78,7 @@ class Guided(Policy):
         chosen = torch.randint_like(examples, guides.shape[1]) if self.training else 0
         memory = self.attend.remember(self.regions(batch), real=batch.regions[1])
         attention = self.attend(memory, self._read(guides[examples, chosen]), examples)
-        image = self.image(memory.read(attention, examples))
+        image = self.image(memory.read(attention, examples) + self.whole(batch))
         return State(*lstm_update(self.from_input(image) + self.from_hidden.bias, image), attention)
 
     def start(self, context: State) -> State:

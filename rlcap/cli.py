@@ -235,9 +235,11 @@ def _parser() -> argparse.ArgumentParser:
     add("policy", metavar="POLICY", help="file.py:Class, module.Class or the name of one of ours")
     add("--data", help="a prepared data set (default: the built-in scenes)")
 
-    add = command("import", _import, "turn an asg2cap checkpoint into a run")
-    add("checkpoint", metavar="CHECKPOINT", help="a .th file, of which only tensors are read")
-    add("--vocabulary", metavar="FILE", required=True, help="its word2int.json")
+    add = command("import", _import, "turn another project's checkpoint into a run")
+    add("checkpoint", metavar="CHECKPOINT", help="ImageCaptioning.pytorch's or asg2cap's weights")
+    add("--vocabulary", metavar="FILE", required=True, help="its cocotalk.json or word2int.json")
+    add("--heads", type=int, default=8, metavar="N", help="a transformer's (default: 8)")
+    add("--max-length", type=int, metavar="N", help="of a caption (default: the original code's)")
     add("--data", required=True, help="a prepared data set with the features that it was made for")
     add("--out", metavar="RUN", required=True, help="the new folder to write")
 

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import json
 import shutil
@@ -39,6 +40,14 @@ def dataset_of(train, val=(), test=(), columns=None):
     ]
     pooled = np.random.default_rng(0).normal(size=(len(rows), 6)).astype(np.float32)
     return Dataset("memory", examples, Features(pooled), None)
+
+
+def with_regions(data, counts):
+    regions = np.random.default_rng(1).normal(size=(sum(counts), 5)).astype(np.float32)
+    features = dataclasses.replace(
+        data.features, regions=regions, region_starts=np.cumsum([0, *counts])
+    )
+    return dataclasses.replace(data, features=features)
 
 
 @st.composite

@@ -38,7 +38,7 @@ def ranking_scores(log_probs: Tensor, owners: Tensor) -> dict[str, float]:
     is_own = torch.arange(len(log_probs))[:, None] == owners
     # Divided by its mean over the images, a caption gains nothing from being short or common.
     lifts = log_probs - log_probs.logsumexp(0) + math.log(len(log_probs))
-    scores = {}
+    scores: dict[str, float] = {}
     for sought, axis in (("caption", 1), ("image", 0)):
         best_own = lifts.where(is_own, -torch.inf).amax(axis, keepdim=True)
         ranks = 1 + ((lifts >= best_own) & ~is_own).sum(axis).numpy()

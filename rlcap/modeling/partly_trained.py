@@ -27,7 +27,7 @@ class PartlyTrained(nn.Module):
     def train(self, mode: bool = True) -> Self:
         return self
 
-    def state_dict(self, *, destination: Any = None, prefix: str = "", **_: Any) -> Any:  # type: ignore[override]
+    def state_dict(self, *, destination: Any = None, prefix: str = "", **_: Any) -> Any:
         state = {} if destination is None else destination
         state.update((prefix + name, self.get_parameter(name).detach()) for name in self._trained)
         return state

@@ -45,7 +45,9 @@ def _load(description: dict[str, Any], blocks: int) -> nn.Module:
     encoder = PretrainedEncoder(hardware=Hardware.choose("cpu", "fp32"), **description)
     stacks = [module for module in encoder.modules() if isinstance(module, nn.ModuleList)]
     # The largest stack holds a transformer's layers, or a convolutional model's stages.
-    stack = max(stacks, key=lambda one: sum(p.numel() for p in one.parameters()), default=[])
+    stack = max(
+        stacks, key=lambda one: sum(p.numel() for p in one.parameters()), default=nn.ModuleList()
+    )
     if blocks > len(stack):
         raise RlcapError(
             f"tune_encoder={blocks}, but {description['name']} has {len(stack)} blocks"
