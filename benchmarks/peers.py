@@ -21,6 +21,7 @@ from pycocoevalcap.cider.cider_scorer import CiderScorer, precook
 from torch import Tensor, nn
 
 from rlcap.data.dataset import Dataset
+from rlcap.policies.icp_weights import UNKNOWN, Words
 from rlcap.text.vocabulary import WordVocabulary
 
 MAX_LENGTH = 20
@@ -37,11 +38,28 @@ def as_text(actions: np.ndarray) -> str:
     return " ".join(map(str, actions[: ends[0] + 1] if len(ends) else actions))
 
 
+class Renumbered:
+    """One of our vocabularies as ImageCaptioning.pytorch numbers it: 0, the words, and UNK."""
+
+    def __init__(self, vocabulary: WordVocabulary) -> None:
+        self._ours, self.words = vocabulary, Words([*vocabulary.words, UNKNOWN])
+        self.ix_to_word = {str(n): word for n, word in enumerate(self.words.spellings, 1)}
+        self.unknown = len(self.ix_to_word)
+        # By action. The last entry is for our padding, -1.
+        self.numbers = torch.tensor([0, 0, self.unknown, *range(1, self.unknown), 0])
+
+    def __len__(self) -> int:
+        return self.unknown + 1
+
+    def encode(self, caption: str) -> list[int]:
+        return self.numbers[self._ours.encode(caption)].tolist()
+
+
 class Peer(ABC):
     name: str
     model: Any
 
-    def __init__(self, data: Dataset, vocabulary: WordVocabulary) -> None:
+    def __init__(self, data: Dataset, vocabulary: WordVocabulary | Renumbered) -> None:
         self.features = torch.tensor(data.features.pooled)
         self.references: dict[int, np.ndarray] = {}
         self.frequencies: dict[tuple[str, ...], float] = defaultdict(float)
@@ -69,27 +87,38 @@ class Peer(ABC):
 
 
 class Reference(Peer):
-    """ImageCaptioning.pytorch's `newfc` model, losses and reward, called unchanged."""
+    """ImageCaptioning.pytorch's models, losses and reward, called unchanged."""
 
     name = "ImageCaptioning.pytorch"
 
-    def __init__(self, checkout: Path, data: Dataset, vocabulary: WordVocabulary) -> None:
+    def __init__(
+        self,
+        checkout: Path,
+        data: Dataset,
+        vocabulary: WordVocabulary | Renumbered,
+        caption_model: str = "newfc",
+        **settings: Any,
+    ) -> None:
+        """`settings` take the place of its options' defaults."""
         super().__init__(data, vocabulary)
+        self._data = data
         sys.path += [str(checkout), str(checkout / "cider")]
         from captioning import models
         from captioning.modules.loss_wrapper import LossWrapper
         from captioning.utils import opts, rewards
 
-        with patch.object(sys, "argv", ["train.py", "--caption_model", "newfc"]):
+        with patch.object(sys, "argv", ["train.py", "--caption_model", caption_model]):
             self._options: Namespace = opts.parse_opt()
         vars(self._options).update(
             vocab={str(action): "word" for action in range(1, len(vocabulary))},
             vocab_size=len(vocabulary) - 1,
             fc_feat_size=self.features.shape[1],
+            att_feat_size=self.features.shape[1],
             max_length=MAX_LENGTH,
             train_sample_n=SAMPLES,
             structure_loss_type="new_self_critical",
         )
+        vars(self._options).update(settings)
         self.model = models.setup(self._options)
         self._losses, self._rewards = LossWrapper(self.model, self._options), rewards
         with tempfile.TemporaryDirectory() as folder:
@@ -101,7 +130,9 @@ class Reference(Peer):
     def loss(self, examples: list[int], kind: str) -> Tensor:
         labels, masks = self.labels(examples) if kind == "xe" else (None, None)
         references = [self.references[index] for index in examples]
-        inputs = self.features[examples], torch.zeros(len(examples), 0, 0), labels, masks, None
+        pooled, regions, real = self.see(self._data, examples)
+        inputs = pooled, regions, labels, masks, real
+        self.model.train()
         flags = kind == "greedy", kind == "leave_one_out", False
         with contextlib.redirect_stdout(io.StringIO()):
             return self._losses(*inputs, references, torch.arange(len(examples)), *flags)["loss"]
@@ -110,6 +141,20 @@ class Reference(Peer):
         references = [self.references[index] for index in examples]
         with contextlib.redirect_stdout(io.StringIO()):
             return self._rewards.get_scores(references, actions, self._options)
+
+    def see(self, data: Dataset, examples: list[int]) -> tuple[Tensor, Tensor, Tensor | None]:
+        """What its loader gives: no regions unless it attends, and no mask unless it needs one."""
+        batch = data.batch(torch.tensor(examples), torch.device("cpu"))
+        if not self._options.use_att:
+            return batch.pooled, torch.zeros(len(examples), 0, 0), None
+        regions, real = batch.regions
+        return batch.pooled, regions, None if real.all() else real.float()
+
+    @torch.no_grad()
+    def decode(self, data: Dataset, examples: list[int], beam: int) -> Tensor:
+        """With the settings of its evaluation."""
+        settings = {"beam_size": beam, "sample_n": 1, "suppress_UNK": 1}
+        return self.model.eval()(*self.see(data, examples), opt=settings, mode="sample")[0]
 
     def _note_length(self, model: nn.Module, inputs: Any, output: Any) -> None:
         if isinstance(output, tuple) and model.training:

@@ -18,6 +18,7 @@ from peers import MAX_LENGTH, SAMPLES, Peer, make_peer
 from rlcap import SCST, CrossEntropy
 from rlcap.envs import CaptionVectorEnv
 from rlcap.hardware import Hardware
+from rlcap.modeling.policy import Policy
 from rlcap.policies.nic import NIC
 from rlcap.training.learner import Learner
 
@@ -43,7 +44,7 @@ class PeerLearner:
 
 
 def compare(
-    policy: NIC, env: CaptionVectorEnv, peer: Peer, baseline: str, precision: str, rounds: int
+    policy: Policy, env: CaptionVectorEnv, peer: Peer, baseline: str, precision: str, rounds: int
 ) -> None:
     hardware = Hardware.choose("cpu", precision)
     trainer = SCST(
@@ -59,10 +60,15 @@ def compare(
         },
         rounds,
     )
+    words = statistics.mean(lengths), statistics.mean(peer.lengths)
+    report(f"{precision} {baseline}", peer, seconds, words)
+
+
+def report(task: str, peer: Peer, seconds: dict[str, float], words: tuple[float, float]) -> None:
     print(
-        f"{precision} {baseline:13} rlcap {seconds['rlcap'] * 1e3:6.0f} ms "
-        f"({statistics.mean(lengths):.1f} words)  {peer.name} {seconds['peer'] * 1e3:6.0f} ms "
-        f"({statistics.mean(peer.lengths):.1f} words)  {seconds['peer'] / seconds['rlcap']:.1f}x",
+        f"{task:18} rlcap {seconds['rlcap'] * 1e3:6.0f} ms ({words[0]:.1f} words)  "
+        f"{peer.name} {seconds['peer'] * 1e3:6.0f} ms ({words[1]:.1f} words)  "
+        f"{seconds['peer'] / seconds['rlcap']:.1f}x",
         flush=True,
     )
 
