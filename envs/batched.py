@@ -21,6 +21,8 @@ from rlcap.text.vocabulary import Vocabulary, WordVocabulary
 
 Observation = dict[str, Tensor]
 
+_LENGTH_WITHOUT_CAPTIONS = 32
+
 
 class CaptionVectorEnv(VectorEnv):
     """Many episodes of `CaptionEnv` at once. Its docstring has the contract.
@@ -50,6 +52,10 @@ class CaptionVectorEnv(VectorEnv):
     ) -> None:
         reward = parse_reward(reward)
         self.data = examples_for(reward, open_data(data))
+        if vocabulary is None:
+            self.data.require_captions(
+                "a new vocabulary", "give the vocabulary of a trained policy"
+            )
         self.vocabulary = vocabulary or WordVocabulary.build(self.data.training_captions)
         if max_length is None:
             max_length = natural_length(self.data, self.vocabulary)
@@ -160,5 +166,7 @@ def read_options(options: dict[str, Any] | None, *names: str) -> list[Any]:
 
 def natural_length(data: Dataset, vocabulary: Vocabulary) -> int:
     """The number of actions in which 99% of the training captions can be written and ended."""
+    if not data.has_captions:
+        return _LENGTH_WITHOUT_CAPTIONS
     lengths = [len(vocabulary.encode(caption)) for caption in data.sample_captions()]
     return math.ceil(np.quantile(lengths, 0.99)) + 1

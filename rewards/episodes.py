@@ -46,9 +46,13 @@ class Setting:
     def inputs(self) -> tuple[str, ...]:
         return INPUTS if self.data.features.graphs is None else (*INPUTS, "graphs")
 
+    def require_references(self) -> None:
+        self.data.require_captions("it", "reward=similarity and reward=judge need none")
+
     @cached_property
     def corpus(self) -> Corpus:
         """References with their end token, and document frequencies from training alone."""
+        self.require_references()
         return Corpus(
             [example.captions for example in self.data.examples],
             end_token=True,
@@ -114,6 +118,7 @@ class Episodes:
 
     @property
     def references(self) -> list[list[str]]:
+        self.setting.require_references()
         return [list(record.captions) for record in self._records]
 
     @property

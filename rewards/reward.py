@@ -39,6 +39,7 @@ class Reward:
     ) -> None:
         self._setting = Setting(data, vocabulary, device)
         self._specs = parse_reward(reward)
+        self.weights = {name: spec.weight for name, spec in self._specs.items()}
         here = {name: spec for name, spec in self._specs.items() if not spec.elsewhere}
         self.terms = [Term(*named, self._setting) for named in here.items()]
         self._try_out()
@@ -51,7 +52,7 @@ class Reward:
         with torch.no_grad(), torch.autocast(self._setting.device.type, enabled=False):
             values = {term.name: term(episodes) for term in self.terms}
         values = {name: values[name] if name in values else pending[name]() for name in self._specs}
-        weighted = [spec.weight * values[name] for name, spec in self._specs.items()]
+        weighted = [weight * values[name] for name, weight in self.weights.items()]
         return Rewards(sum(weighted[1:], weighted[0]), values)
 
     def _try_out(self) -> None:
@@ -62,7 +63,8 @@ class Reward:
         used = [(index, e) for index, e in enumerate(data.examples) if e.split != "test"]
         for column in {name for term in self.terms for name in term.inputs} & self._setting.columns:
             examples += [index for index, e in used if e.columns.get(column) is None][:1]
-        spelled = [vocabulary.encode(data.examples[index].captions[0]) for index in examples]
+        texts = [(data.examples[index].captions or ["A photograph."])[0] for index in examples]
+        spelled = list(map(vocabulary.encode, texts))
         written = [[a for a in actions if a not in vocabulary.banned] for actions in spelled]
         rows = [[*actions, vocabulary.end] for actions in written]
         rows += [rows[0][:1], [vocabulary.end]]

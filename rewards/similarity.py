@@ -94,7 +94,11 @@ def _load(name: str, trust_remote_code: bool) -> tuple[Any, Any]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     model, report = transformers.AutoModel.from_pretrained(
-        name, dtype=torch.float32, output_loading_info=True, trust_remote_code=trust_remote_code
+        name,
+        dtype=torch.float32,
+        output_loading_info=True,
+        use_kernels=False,
+        trust_remote_code=trust_remote_code,
     )
     if not hasattr(model, "get_text_features") or not hasattr(model, "get_image_features"):
         raise ValueError(f"a {type(model).__name__} does not embed both images and text")

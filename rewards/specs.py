@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import os
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -15,6 +16,11 @@ from rlcap.loading import anchor, load_object, read_preset, reference_to
 RewardLike = str | Callable[..., Any] | Mapping[str, Any]
 
 _RESERVED = ("sample", "baseline", "advantage", "equal_groups")
+_PATH_SETTINGS = {
+    "rlcap.rewards.chair.ChairPenalty": ("objects", "synonyms"),
+    "rlcap.rewards.judge.Judge": ("rubric",),
+    "rlcap.rewards.similarity.ImageTextSimilarity": ("model",),
+}
 
 
 @dataclass(frozen=True)
@@ -80,4 +86,15 @@ def _parse_term(name: str, term: Any) -> TermSpec:
         raise RlcapError(f"the reward {name!r} needs a function: +reward.{name}.fn=file.py:name")
     if not isinstance(weight, Real) or not math.isfinite(weight):
         raise RlcapError(f"the weight of the reward {name!r} must be a number, not {weight!r}")
+    for key in _PATH_SETTINGS.get(fn, ()) if isinstance(fn, str) else ():
+        if key in settings:
+            settings[key] = _anchor_paths(settings[key])
     return TermSpec(anchor(fn) if isinstance(fn, str) else fn, float(weight), settings)
+
+
+def _anchor_paths(value: Any) -> Any:
+    """So that `resume=` finds the same files from any folder."""
+    if isinstance(value, list | tuple):
+        return list(map(_anchor_paths, value))
+    is_path = isinstance(value, str | os.PathLike) and os.path.exists(value)  # noqa: PTH110 - Any text.
+    return str(Path(value).resolve()) if is_path else value

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rlcap.commands.check_policy import check_policy
     from rlcap.commands.compare import compare
     from rlcap.commands.evaluate import evaluate
+    from rlcap.commands.export import export
     from rlcap.commands.import_checkpoint import import_checkpoint
     from rlcap.commands.prepare import prepare
     from rlcap.commands.score import score
@@ -41,6 +42,7 @@ _HOMES = {
     "check_policy": "commands.check_policy",
     "compare": "commands.compare",
     "evaluate": "commands.evaluate",
+    "export": "commands.export",
     "import_checkpoint": "commands.import_checkpoint",
     "nearest_words": "commands.words",
     "open_data": "data.store",
@@ -65,6 +67,7 @@ __all__ = [
     "check_policy",
     "compare",
     "evaluate",
+    "export",
     "import_checkpoint",
     "nearest_words",
     "open_data",

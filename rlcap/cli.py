@@ -108,6 +108,10 @@ def _check(**options: Any) -> None:
     print("\n".join(f"ok  {rule}" for rule in rlcap.check_policy(**options)))
 
 
+def _export(**options: Any) -> None:
+    rlcap.export(**options)
+
+
 def _import(**options: Any) -> None:
     rlcap.import_checkpoint(**options)
 
@@ -153,6 +157,13 @@ def _parser() -> argparse.ArgumentParser:
         "--metrics", help=f"any of {','.join(METRICS)} (default: all that can run)"
     )
     scoring.add_argument(
+        "--objects",
+        action="append",
+        metavar="FILE",
+        help="object labels, to add CHAIR; repeat for more",
+    )
+    scoring.add_argument("--synonyms", metavar="FILE", help="further names for those labels")
+    scoring.add_argument(
         "--per-image", type=Path, metavar="FILE", help="write each image's scores as JSON Lines"
     )
 
@@ -160,6 +171,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "captions",
         metavar="CAPTIONS",
+        nargs="?",
         help="a JSON Lines, COCO, Karpathy, Flickr token or Visual Genome file; an asg2cap folder",
     )
     add("--images", metavar="DIR", help="the photographs")
@@ -169,7 +181,7 @@ def _parser() -> argparse.ArgumentParser:
         help="ready features: a.npy or a.npz for a.jpg; asg2cap's *_ft.npy",
     )
     add("--out", metavar="DATA", required=True, help="the new folder to write")
-    add("--encoder", help=f"a transformers vision model (default: {DEFAULT_ENCODER})")
+    add("--encoder", help=f"a transformers vision model, or none (default: {DEFAULT_ENCODER})")
     add(
         "--grid",
         type=int,
@@ -242,6 +254,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--max-length", type=int, metavar="N", help="of a caption (default: the original code's)")
     add("--data", required=True, help="a prepared data set with the features that it was made for")
     add("--out", metavar="RUN", required=True, help="the new folder to write")
+
+    add = command(
+        "export", _export, "write a pretrained run for plain transformers", one_run, opening
+    )
+    add("out", metavar="DIR", help="the new folder to write")
 
     add = command("score", _score, "score any system's captions", scoring, printing)
     add("results", metavar="RESULTS", help="COCO results: a JSON list of {image_id, caption}")

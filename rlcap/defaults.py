@@ -1,6 +1,7 @@
 """Defaults that `--help` shows. They stand apart so that it need not import torch."""
 
 DEFAULT_GRID = 7
+NO_ENCODER = "none"
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
 
 METRICS = {

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import itertools
 import json
 import shutil
@@ -169,6 +170,14 @@ def warm_asg(graph_data, tmp_path_factory):
         trainer=rlcap.CrossEntropy(steps=150, batch_size=32, learning_rate=2e-2),
         validate_every=200,
     )
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """From a family's name to the folder of a random model."""
+    from tiny_models import save_family
+
+    return functools.cache(lambda name: save_family(name, tmp_path_factory.mktemp(name)))
 
 
 @pytest.fixture

@@ -258,7 +258,7 @@ def test_a_run_from_a_newer_release_is_refused(tmp_path):
 def test_trainer_configs_have_pythons_defaults(name):
     trainer = build_trainer(name, "trainer")
     assert trainer == getattr(rlcap, type(trainer).__name__)()
-    assert read_preset("trainer", name).keys() == {"_target_", *vars(trainer)}
+    assert read_preset("trainer", name).keys() == {"_target_", *dataclasses.asdict(trainer)}
 
 
 @pytest.mark.parametrize("name", list_presets("policy"))

@@ -15,6 +15,7 @@ temperature: 0.5
 kl: 0.0                  # penalty for straying from the starting model
 entropy: 0.0             # bonus for varied samples
 cross_entropy: 0.0       # weight of the references' likelihood
+normalize_terms: false   # each term as a standard score among its image's captions
 reuse: 2                 # updates a rollout
 clip: 0.2
 normalize: true          # divide by the group's standard deviation

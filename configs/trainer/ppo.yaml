@@ -15,6 +15,7 @@ temperature: 0.5
 kl: 0.0                  # penalty for straying from the starting model
 entropy: 0.0             # bonus for varied samples
 cross_entropy: 0.0       # weight of the references' likelihood
+normalize_terms: false   # each term as a standard score among its image's captions
 critic_rate: 3.0e-3
 critic_warm_up: 0.0      # share of the updates in which only the critic learns
 critic_hint: true        # show the critic what the image's other captions earned

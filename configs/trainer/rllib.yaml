@@ -15,6 +15,7 @@ temperature: 0.5
 kl: 0.0                  # cannot change
 entropy: 0.0             # RLlib's bonus for each word, against standardised advantages
 cross_entropy: 0.0       # cannot change
+normalize_terms: false
 critic_rate: 3.0e-3
 critic_warm_up: 0.0      # share of the iterations in which only the critic learns
 critic_hint: true        # subtract what the image's other captions earned from each reward

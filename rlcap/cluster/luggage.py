@@ -97,7 +97,8 @@ def pack(data: Dataset, **things: Any) -> bytes:
     for kind in filter(is_from_file, map(type, things.values())):
         cloudpickle.register_pickle_by_value(sys.modules[kind.__module__])
     try:
-        return cloudpickle.dumps({"data": stored if is_stored else data, **things})
+        things["data"] = stored if is_stored else data
+        return cloudpickle.dumps({name: cloudpickle.dumps(one) for name, one in things.items()})
     except Exception as error:
         raise RlcapError(
             f"the reward or the policy cannot be sent to workers ({error}); "
@@ -105,5 +106,7 @@ def pack(data: Dataset, **things: Any) -> bytes:
         ) from error
 
 
-def unpack(luggage: bytes) -> dict[str, Any]:
-    return cloudpickle.loads(luggage)
+def unpack(luggage: bytes, *only: str) -> dict[str, Any]:
+    """Everything, or `only` some things: a pretrained policy loads its model as it is unpacked."""
+    packed = cloudpickle.loads(luggage)
+    return {name: cloudpickle.loads(packed[name]) for name in only or packed}

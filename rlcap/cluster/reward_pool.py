@@ -39,8 +39,8 @@ class RewardActor:
             code, luggage = ray.get(stored)
             code.install()
             torch.set_num_threads(1)
-            given = unpack(luggage)
-            setting = Setting(given["data"], given["policy"].vocabulary, torch.device("cpu"))
+            given = unpack(luggage, "data", "vocabulary", "reward")
+            setting = Setting(given["data"], given["vocabulary"], torch.device("cpu"))
             self._built = setting, Term(name, code.relocate(given["reward"][name]), setting)
         setting, term = self._built
         return term(Episodes(setting, torch.tensor(examples), torch.tensor(actions))).numpy()

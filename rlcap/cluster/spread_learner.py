@@ -40,6 +40,7 @@ class SpreadLearner(Learner):
             luggage = pack(
                 self.env.data,
                 policy=self.policy,
+                vocabulary=self.policy.vocabulary,
                 start=self.start and self.start.state_dict(),
                 reward=self._job.reward,
                 trainer=self.trainer,

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,7 @@ def caption(
     runs, hardware = open_runs(run, ensemble, policy), Hardware.choose(device, precision)
     decoder = Decoder(**decoding)
     for one in runs:
-        if one.encoder is None:
+        if one.encoder is None and not one.policy_class().is_pretrained:
             raise RlcapError(
                 f"{one.folder} was trained on ready-made features, so it has no encoder for "
                 "photographs; prepare their features as a data set and use "
@@ -98,20 +99,21 @@ def _encode(
     hardware: Hardware,
 ) -> list[Features]:
     """Each run's features. Runs with one encoder share them."""
-    made: dict[str, Features] = {}
-    keys = [str((run.encoder, run.grid_side)) for run in runs]
-    for key, run in dict(zip(keys, runs, strict=True)).items():
-        assert run.encoder is not None
-        attends = any(one.policy_class().needs_regions for one in runs)
-        encoder, side = load_encoder(hardware, **run.encoder), run.grid_side if attends else 0
-        encoded = encode_files(encoder, files, regions, hardware.device, side)
-        pooled, in_boxes, grids = zip(*encoded, strict=True)
-        made[key] = Features(
-            np.stack(pooled),
-            graphs=GraphTable(entries, np.concatenate(in_boxes)) if entries else None,
-            grid=np.stack(grids) if side else None,
-            photograph=lambda index: open_image(files[index]),
-        )
+    plain = Features(np.empty((len(files), 0)), photograph=lambda index: open_image(files[index]))
+    attends = any(run.policy_class().needs_regions for run in runs)
+    keys = ["" if r.policy_class().is_pretrained else str((r.encoder, r.grid_side)) for r in runs]
+    made = {"": plain}
+    for key, run in zip(keys, runs, strict=True):
+        if key not in made and run.encoder:
+            encoder, side = load_encoder(hardware, **run.encoder), run.grid_side if attends else 0
+            encoded = encode_files(encoder, files, regions, hardware.device, side)
+            pooled, in_boxes, grids = zip(*encoded, strict=True)
+            made[key] = replace(
+                plain,
+                pooled=np.stack(pooled),
+                graphs=GraphTable(entries, np.concatenate(in_boxes)) if entries else None,
+                grid=np.stack(grids) if side else None,
+            )
     return [made[key] for key in keys]
 
 

@@ -32,8 +32,8 @@ def check_policy(
     """
     kind = find_policy(policy)
     dataset = kind.examples_of(make_scenes(40, 0, 0) if data is None else open_data(data))
-    settings = with_defaults(kind, settings or {}, "policy")
-    vocabulary = WordVocabulary.build(dataset.training_captions)
+    settings = kind.settle(with_defaults(kind, settings or {}, "policy"))
+    vocabulary = kind.own_vocabulary(settings) or WordVocabulary.build(dataset.training_captions)
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
         trial = _Trial(lambda: kind(vocabulary, dataset.features.sizes, **settings), dataset)
@@ -103,10 +103,16 @@ class _Trial:
         for row, example in enumerate(self._examples[owners]):
             context = policy.encode(policy.see(self._data.batch(example[None], policy.device)))
             state, token = policy.start(context), torch.tensor([policy.vocabulary.start])
-            for time, action in enumerate(actions[row, actions[row] >= 0]):
+            own, outputs = actions[row, actions[row] >= 0], []
+            for action in own:
                 output, state = policy.step(context, state, token, only)
-                scores[row, time] = (policy.head(output)[0] / temperature).log_softmax(0)[action]
+                outputs.append(output)
                 token = action[None]
+            output = torch.cat(outputs)
+            if (again := policy.replay(context)) is not None:
+                output = output + (again - again.detach())
+            log_probs = (policy.head(output) / temperature).log_softmax(1)
+            scores[row, : len(own)] = log_probs.gather(1, own[:, None])[:, 0]
         return scores
 
     def _head(self) -> bool:

@@ -13,6 +13,7 @@ from rlcap.evaluation.report import Report
 from rlcap.evaluation.scorer import choose_metrics
 from rlcap.folders import PathLike
 from rlcap.hardware import Hardware
+from rlcap.rewards.chair import LabelFiles, chair_scorer
 from rlcap.rewards.episodes import spell
 from rlcap.training.job import PolicyLike
 from rlcap.training.run import Run
@@ -34,6 +35,8 @@ def evaluate(
     top_p: float | None = None,
     seed: int = 0,
     metrics: str | Sequence[str] | None = None,
+    objects: LabelFiles | None = None,
+    synonyms: PathLike | None = None,
     perplexity: bool = False,
     ranking: int | None = None,
     checkpoint: str = "best",
@@ -44,7 +47,7 @@ def evaluate(
 
     With `per_graph`, which a graph policy implies, each graph gets a caption, and that is
     scored against the graph and its own reference. `ranking` is a number of images, among
-    which to rank captions for an image and images for a caption.
+    which to rank captions for an image and images for a caption. `objects` are labels, for CHAIR.
     """
     runs, hardware = open_runs(run, ensemble, policy), Hardware.choose(device, precision)
     decoder = Decoder(
@@ -60,17 +63,22 @@ def evaluate(
     datasets = [one.open_data(data) for one in runs]
     training = None
     if datasets[0].fingerprint == runs[0].data_fingerprint:
-        training = normal_forms(datasets[0].training_captions)
+        training = normal_forms(datasets[0].training_captions) or None
     if per_graph or any(one.needs_graphs for one in policies):
         datasets = [one.per_graph("--per-graph") for one in datasets]
     _require_same_examples(runs, datasets)
     dataset, model = datasets[0], as_one(policies, [one.features for one in datasets])
     examples = dataset.split(split)
-    scorer = split_scorer(dataset, split, choose_metrics(metrics))
+    if metrics or perplexity or ranking:
+        dataset.require_captions("that score", "--output writes the policy's own")
+    scorers = [split_scorer(dataset, split, choose_metrics(metrics))]
+    if objects or synonyms:
+        scorers.append(chair_scorer([dataset.examples[i] for i in examples], objects, synonyms))
     actions, _ = decoder(model, dataset.features, examples, runs[0].max_length, hardware)
     captions = spell(model.vocabulary, actions[:, 0])
 
-    scores, ranks = scorer(captions), {}
+    scores = {name: score for scorer in scorers for name, score in scorer(captions).items()}
+    ranks = {}
     with hardware.autocast():
         if perplexity:
             scores["perplexity"] = likelihood.perplexity(model, dataset, examples)

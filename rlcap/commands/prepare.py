@@ -17,9 +17,10 @@ from rlcap.data.example import SPLITS, Example
 from rlcap.data.feature_files import copy_features
 from rlcap.data.graph_table import index_graphs
 from rlcap.data.locating import locate_features, locate_images
+from rlcap.data.photo_folder import read_photographs
 from rlcap.data.splits import assign_splits
 from rlcap.data.store import new_array, open_data, write_records
-from rlcap.defaults import DEFAULT_ENCODER, DEFAULT_GRID
+from rlcap.defaults import DEFAULT_ENCODER, DEFAULT_GRID, NO_ENCODER
 from rlcap.errors import RlcapError, require_range
 from rlcap.folders import PathLike, new_folder
 from rlcap.graphs.asg import Box
@@ -31,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 
 def prepare(
-    captions: PathLike,
+    captions: PathLike | None,
     out: PathLike,
     *,
     images: PathLike | None = None,
@@ -49,11 +50,12 @@ def prepare(
     Features are computed from `images` by `encoder`, or read from `features`. With both
     folders, the features are read and the photographs serve rewards and TensorBoard.
     The encoder also gives a grid for attention, of at most `grid` cells a side; 0 stores none.
+    The encoder `none` stores no features, and with no `captions` the data has only photographs.
     `entities` is Flickr30k Entities, whose boxes give each caption a graph.
     `captions` may be the annotation folder of the asg2cap layout, whose ready features are
     `features` and `box_features`. `seed` draws the splits that the captions do not give.
     """
-    source, out = Path(captions).expanduser(), Path(out).expanduser()
+    source, out = _path(captions), Path(out).expanduser()
     images, features, entities, box_features = map(
         _path, (images, features, entities, box_features)
     )
@@ -67,9 +69,14 @@ def prepare(
     require_range("--grid", grid, 0, whole=True)
     hardware = Hardware.choose(device, precision)
     with new_folder(out) as folder:
-        layout = Layout(source, features, box_features) if source.is_dir() else None
-        examples = layout.read_examples() if layout else read_captions(source)
-        examples = assign_splits(examples, source, seed)
+        layout = Layout(source, features, box_features) if source and source.is_dir() else None
+        if source:
+            examples = layout.read_examples() if layout else read_captions(source)
+            examples = assign_splits(examples, source, seed)
+        elif not images or not (examples := read_photographs(images, seed)):
+            raise RlcapError(
+                "give a caption file, or --images with a folder that holds photographs"
+            )
         photographs = locate_images(examples, images) if images else []
         if entities:
             add_entity_graphs(examples, entities)
@@ -78,7 +85,9 @@ def prepare(
         _fit_graphs(examples, photographs)
         graphs, regions = index_graphs(example.graphs for example in examples)
         description = None
-        if not features:
+        if encoder == NO_ENCODER:
+            new_array(folder, "pooled", len(examples), 0)
+        elif not features:
             name = encoder or DEFAULT_ENCODER
             description = _encode(photographs, regions, name, grid, hardware, folder)
         elif not layout:
@@ -99,18 +108,20 @@ def _path(path: PathLike | None) -> Path | None:
 
 
 def _check_options(
-    source: Path,
+    source: Path | None,
     images: Path | None,
     features: Path | None,
     entities: Path | None,
     box_features: Path | None,
 ) -> None:
-    if box_features and not source.is_dir():
+    if source is None and (entities or box_features):
+        raise RlcapError("--entities and --box-features give graphs to captions; name those too")
+    if source and box_features and not source.is_dir():
         raise RlcapError(
             f"--box-features goes with the asg2cap layout's annotation folder, and {source} is "
             "not a folder"
         )
-    if source.is_dir():
+    if source and source.is_dir():
         layout = f"{source} is a folder, so it is read as the asg2cap layout"
         if bool(features) != bool(box_features):
             raise RlcapError(

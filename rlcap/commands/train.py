@@ -20,7 +20,6 @@ from rlcap.hardware import Hardware
 from rlcap.modeling.policy import Policy
 from rlcap.modeling.tuned_encoder import TunedEncoder
 from rlcap.rewards.specs import RewardLike, parse_reward
-from rlcap.text.vocabulary import WordVocabulary
 from rlcap.training.job import (
     Job,
     PolicyLike,
@@ -80,38 +79,44 @@ def train(
     terms, spread = parse_reward(reward), build_ray_settings(ray)
     hardware = _own_hardware(device, precision, uses_ray(workers, spread, trainer))
     parent = None if init is None else Run(init, policy)
-    dataset = parent.open_data(data) if parent else open_data(data)
+    kind, settings = _choose_policy(policy, policy_settings or {}, parent)
+    tune_encoder = _blocks_to_tune(tune_encoder, kind, parent)
+    is_wanted = warm_start and (warm_start.given or not kind.is_pretrained)
+    if not is_wanted or parent or not trainer.needs_warm_start:
+        warm_start = None
+    defaults = kind.trainer_defaults(settings)
+    trainer, warm_start = (
+        trainer.with_defaults(defaults),
+        warm_start and warm_start.with_defaults(defaults),
+    )
 
+    dataset = parent.open_data(data) if parent else open_data(data)
+    if dataset.features.graphs and not kind.needs_graphs:  # The run could not say so again.
+        raise RlcapError(f"{kind.__name__} reads no graphs; give it the data without per_graph()")
+    vocabulary = kind.own_vocabulary(settings)
+    if vocabulary and (new_words or min_count is not None):
+        raise RlcapError(
+            f"{kind.__name__} brings its vocabulary; leave out min_count and new_words"
+        )
     if parent:
         if not new_words and min_count not in (None, parent.config["min_count"]):
             raise RlcapError(f"init= keeps the vocabulary of {init}, so min_count cannot change")
-        kind = parent.policy_class()
-        if policy and (named := find_policy(policy)) is not kind:
-            raise RlcapError(f"{init} holds a {parent.policy_target}, not a {target_of(named)}")
-        if parent.tuned_blocks and tune_encoder not in (None, parent.tuned_blocks):
-            raise RlcapError(
-                f"{init} has an encoder with tune_encoder={parent.tuned_blocks}, which cannot "
-                "change; encoder_rate=0 holds it still"
-            )
-        tune_encoder = parent.tuned_blocks or tune_encoder
         min_count = parent.config["min_count"] if min_count is None else min_count
-        vocabulary = vocabulary_for(dataset, parent.vocabulary, new_words, min_count)
-        policy_settings = {**parent.policy_settings, **(policy_settings or {})}
         max_length = parent.max_length if max_length is None else max_length
-    else:
-        kind = find_policy(policy or "nic")
-        vocabulary = WordVocabulary.build(dataset.training_captions, min_count)
-    if dataset.features.graphs and not kind.needs_graphs:  # The run could not say so again.
-        raise RlcapError(f"{kind.__name__} reads no graphs; give it the data without per_graph()")
-    dataset = kind.examples_of(dataset)
-    settings = with_defaults(kind, policy_settings or {}, "policy")
+    whole, dataset = dataset, kind.examples_of(dataset)
+    vocabulary = vocabulary or vocabulary_for(
+        whole, parent.vocabulary if parent else None, new_words, min_count
+    )
+    for stage in filter(None, (warm_start, trainer)):
+        if stage.needs_references:
+            dataset.require_captions(type(stage).__name__, "use scst, grpo or ppo, with init=")
     env = CaptionVectorEnv(1, dataset, terms, "train", vocabulary, max_length, hardware.device)
     job = Job(
         data=dataset.source,
         init=str(parent.folder.resolve()) if parent else None,
         policy={"_target_": target_of(kind), **settings},
         trainer=trainer,
-        warm_start=warm_start if trainer.needs_warm_start and not parent else None,
+        warm_start=warm_start,
         reward=terms,
         seed=seed,
         device=device,
@@ -119,7 +124,7 @@ def train(
         max_length=env.max_length,
         min_count=min_count,
         new_words=new_words,
-        tune_encoder=tune_encoder or 0,
+        tune_encoder=tune_encoder,
         encoder_rate=encoder_rate,
         validate_every=validate_every,
         checkpoint_every=checkpoint_every,
@@ -184,6 +189,39 @@ def resume(
         return _carry_out(opened, job, model, dataset, env, learners)
 
 
+def _choose_policy(
+    policy: PolicyLike | None, given: Mapping[str, Any], parent: Run | None
+) -> tuple[type[Policy], dict[str, Any]]:
+    kind = parent.policy_class() if parent else find_policy(policy or "nic")
+    if parent:
+        if policy and (named := find_policy(policy)) is not kind:
+            raise RlcapError(
+                f"{parent.folder} holds a {parent.policy_target}, not a {target_of(named)}"
+            )
+        given = {**parent.policy_settings, **given}
+    settings = kind.settle(with_defaults(kind, given, "policy"))
+    if parent and settings.get("model") != parent.policy_settings.get("model"):
+        logger.warning(
+            f"{parent.folder} was tuned from another model; its weights fit only a copy."
+        )
+    return kind, settings
+
+
+def _blocks_to_tune(asked: int | None, kind: type[Policy], parent: Run | None) -> int:
+    if asked and kind.is_pretrained:
+        raise RlcapError(
+            f"{kind.__name__} keeps its own image encoder frozen; leave out tune_encoder"
+        )
+    if not parent or not parent.tuned_blocks:
+        return asked or 0
+    if asked not in (None, parent.tuned_blocks):
+        raise RlcapError(
+            f"{parent.folder} has an encoder with tune_encoder={parent.tuned_blocks}, which cannot "
+            "change; encoder_rate=0 holds it still"
+        )
+    return parent.tuned_blocks
+
+
 def _own_hardware(device: str, precision: str, with_ray: bool) -> Hardware:
     """Beside workers, this process only scores and saves, and takes no GPU from them."""
     if with_ray and device not in ("auto", "cpu", "cuda"):
@@ -216,7 +254,7 @@ def _first_policy(job: Job, kind: type[Policy], data: Dataset, env: CaptionVecto
     if job.tune_encoder:
         encoder = TunedEncoder(data.encoder, job.tune_encoder, job.encoder_rate)
     if job.init:
-        parent = Run(job.init)
+        parent = Run(job.init, kind)
         checkpoint = parent.read_checkpoint("best")
         if len(env.vocabulary) > len(parent.vocabulary):
             (untrained := build()).calibrate(data)
@@ -234,7 +272,7 @@ def _carry_out(
 ) -> Outcome:
     logger.info(
         f"Training in {run.folder}: "
-        f"{env.data.training_images:,} images, {len(run.vocabulary.words):,} words."
+        f"{env.data.training_images:,} images, {len(env.vocabulary):,} actions."
     )
     if env.data is not data:
         logger.warning(
@@ -267,7 +305,7 @@ def _warm_up(
     # An untrained decoder's gradients would spoil the encoder, so this reads the stored features.
     job, encoder, policy.image_encoder = replace(job, tune_encoder=0), policy.image_encoder, None
     folder = run.folder / "warm_start"
-    warm = Run(folder) if folder.exists() else Run.create(folder, job, data, run.vocabulary)
+    warm = Run(folder) if folder.exists() else Run.create(folder, job, data, env.vocabulary)
     with warm.writing():
         Loop(warm, job, learners(job, policy, env)).train()
     warm.load_weights(policy, "best")

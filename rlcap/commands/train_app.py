@@ -26,14 +26,19 @@ from rlcap.loading import list_presets, read_preset
 
 logger = logging.getLogger(__name__)
 
-_PATH_OVERRIDE = re.compile(r"(\+{0,2}(?:data|out|init|resume|reward\.[\w-]+\.fn))=(.*)", re.S)
+_PATH_OVERRIDE = re.compile(
+    r"(\+{0,2}(?:data|out|init|resume|policy\.(?:model|prompt)|reward\.[\w-]+\.(?:fn|rubric)))=(.*)",
+    re.S,
+)
 _OWN_POLICY = re.compile(r"policy=['\"]?(.+[.:]\w+)['\"]?", re.S)
+_SECRET = re.compile(r"\+*reward\.judge\.(?:(?:api_?)?(?:key|token)=|url=.*[@?#])", re.I)
 _MAY_CHANGE_ON_RESUME = ("data", "device", "precision", "workers")
 
 
 def run_app(arguments: list[str]) -> None:
     keep_freed_memory()
     _refuse_shadowed_configs(arguments)
+    _refuse_secrets(arguments)
     sweeping = bool({"-m", "--multirun"} & set(arguments))
     arguments = [_protect_path(argument, sweeping) for argument in _name_own_policy(arguments)]
     refusals: list[RlcapError] = []
@@ -67,6 +72,8 @@ def _run_job(config: DictConfig) -> None:
 
     state = HydraConfig.get()
     given = {re.split("[=@]", override.lstrip("+~"))[0] for override in state.overrides.task}
+    if missing := sorted(OmegaConf.missing_keys(config)):
+        raise RlcapError(f"there is no default for {', '.join(missing)}; give each as KEY=VALUE")
     settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     known = yaml.safe_load((files("rlcap.configs") / "train.yaml").read_text(encoding="utf-8"))
     if unknown := settings.keys() - known.keys() - {"policy", "trainer", "warm_start", "reward"}:
@@ -91,18 +98,33 @@ def _run_job(config: DictConfig) -> None:
         logger.warning("init= takes the place of the warm start, so warm_start has no effect.")
     if state.mode == RunMode.MULTIRUN and not settings["out"]:
         settings["out"] = state.runtime.output_dir
-    print(train(**settings | _chosen_policy(settings["policy"], given, bool(settings["init"]))))
+    # What the user left alone comes from `init=`, or may be the policy's to choose.
+    for key in ("trainer", "warm_start"):
+        if isinstance(settings.get(key), dict):
+            settings[key] = _chosen(key, "trainer", settings[key], given | {f"{key}._target_"})
+    policy = settings.pop("policy")
+    if settings["init"]:
+        policy = _chosen(
+            "policy", "policy", policy, given | {"policy._target_"} if "policy" in given else given
+        )
+    print(train(**settings, policy=policy.pop("_target_", None), policy_settings=policy))
 
 
-def _chosen_policy(policy: dict[str, Any], given: set[str], has_init: bool) -> dict[str, Any]:
-    """With `init=`, only what the user chose counts. The rest comes from that run."""
-    if has_init:
-        presets = (read_preset("policy", name) for name in list_presets("policy"))
-        default = next((one for one in presets if one["_target_"] == policy.get("_target_")), {})
-        named = {key.removeprefix("policy.") for key in given if key.startswith("policy.")}
-        named |= {"_target_"} if "policy" in given else set()
-        policy = {k: v for k, v in policy.items() if k in named or v != default.get(k)}
-    return {"policy": policy.pop("_target_", None), "policy_settings": policy}
+def _chosen(key: str, group: str, config: dict[str, Any], given: set[str]) -> dict[str, Any]:
+    """The part of a config that is `given`, or that differs from its preset."""
+    presets = (read_preset(group, name) for name in list_presets(group))
+    preset = next((one for one in presets if one["_target_"] == config.get("_target_")), {})
+    return {k: v for k, v in config.items() if f"{key}.{k}" in given or v != preset.get(k, ...)}
+
+
+def _refuse_secrets(arguments: list[str]) -> None:
+    """Hydra prints a sweep's overrides and writes them down before any job can object."""
+    for argument in arguments:
+        if _SECRET.match(argument):
+            raise RlcapError(
+                f"{argument.partition('=')[0].lstrip('+')} would put a secret in the run's config; "
+                "keep it in an environment variable, and name that in reward.judge.key_variable"
+            )
 
 
 def _name_own_policy(arguments: list[str]) -> list[str]:

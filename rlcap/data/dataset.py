@@ -161,6 +161,17 @@ class Dataset:
     def _per_graph(self) -> "Dataset":
         return _PerGraph.of(self)
 
+    @property
+    def has_captions(self) -> bool:
+        """All of its examples have references, or none has."""
+        return bool(self.examples[0].captions)
+
+    def require_captions(self, asker: str, advice: str) -> None:
+        if not self.has_captions:
+            raise RlcapError(
+                f"{asker} needs captions, and {self.source} has only photographs; {advice}"
+            )
+
     @cached_property
     def training_images(self) -> int:
         return len(np.unique(self.features.images(self.split("train").numpy())))

@@ -32,13 +32,19 @@ def assign_splits(examples: list[Example], caption_file: Path, seed: int) -> lis
             logger.info(f"Left out {len(examples) - len(listed):,} images in no split list.")
         examples = listed
     elif unassigned:
-        for example in examples:
-            example.split = "train"
-        _hold_out(examples, "test", seed)
+        return draw_splits(examples, seed)
     if not any(example.split == "val" for example in examples):
         _hold_out(examples, "val", seed)
     if not any(example.split == "train" for example in examples):
         logger.warning("No image is in the training split, so this data can only be evaluated on.")
+    return examples
+
+
+def draw_splits(examples: list[Example], seed: int) -> list[Example]:
+    for example in examples:
+        example.split = "train"
+    for split in ("test", "val"):
+        _hold_out(examples, split, seed)
     return examples
 
 

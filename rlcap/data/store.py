@@ -12,6 +12,7 @@ from PIL import Image
 from rlcap.data.dataset import Dataset, Features
 from rlcap.data.example import Example
 from rlcap.data.graph_table import GraphEntry, GraphTable
+from rlcap.data.photo_folder import open_photographs
 from rlcap.data.scenes import SCENES, make_scenes
 from rlcap.errors import RlcapError
 from rlcap.folders import PathLike
@@ -26,13 +27,15 @@ DataLike = Dataset | PathLike | None
 
 
 def open_data(data: DataLike = None) -> Dataset:
-    """Open a folder that `rlcap prepare` wrote. With no folder, make the built-in scenes."""
+    """Open a folder that `rlcap prepare` wrote, or one of photographs, or else the scenes."""
     if isinstance(data, Dataset):
         return data
     if data is None or data == SCENES:
         return make_scenes()
     folder = Path(data).expanduser().resolve()
     if not (folder / "manifest.json").is_file():
+        if folder.is_dir() and (photographs := open_photographs(folder)):
+            return photographs
         problem = "is not a prepared data set" if folder.exists() else "does not exist"
         raise RlcapError(f"the data {data} {problem}; `rlcap prepare` makes one")
     try:

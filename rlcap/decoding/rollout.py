@@ -31,6 +31,8 @@ class Rollout:
     """Each term of the reward, before its weight."""
     greedy_rewards: Tensor | None
     """[examples, 1], if the greedy captions were asked for."""
+    greedy_terms: dict[str, Tensor]
+    """[examples, 1 or 0]"""
     read_outputs: Callable[[], Tensor]
 
     @cached_property
@@ -78,6 +80,7 @@ def roll_out(
         rewards=sampled(earned.total),
         terms={name: sampled(values) for name, values in earned.terms.items()},
         greedy_rewards=earned.total.view(-1, group)[:, samples:] if greedy else None,
+        greedy_terms={name: v.view(-1, group)[:, samples:] for name, v in earned.terms.items()},
         read_outputs=lambda: sampled(tree.outputs()),
     )
 

@@ -49,6 +49,8 @@ class Report:
             per_image={name: score.per_caption.tolist() for name, score in scores.items()},
             signatures={name: score.signature for name, score in scores.items()},
         )
+        if not scores:
+            return report
         resampled = resample([*scores.values(), *(rival or {}).values()])
         for row, name in enumerate(scores):
             report.resampled[name] = resampled[row]

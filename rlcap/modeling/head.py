@@ -40,30 +40,22 @@ class Head(nn.Module, ABC):
         return _safe_log(self.probabilities(outputs, temperature)[rows, actions])
 
 
-class WordHead(Head):
-    """A linear layer over a fixed vocabulary, whose banned tokens have no probability."""
+class LinearHead(Head):
+    """`outputs @ weight + bias`, where the vocabulary's banned tokens have no probability."""
 
+    weight: Tensor
+    bias: Tensor
     ban: Tensor
 
-    def __init__(self, width: int, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
-        # [width, words], since a few rows multiply faster with it than with the transpose.
-        self.weight = nn.Parameter(torch.randn(width, len(vocabulary)) / width**0.5)
-        self.bias = nn.Parameter(torch.zeros(len(vocabulary)))
         ban = torch.zeros(len(vocabulary))
         ban[list(vocabulary.banned)] = -torch.inf
         self.register_buffer("ban", ban, persistent=False)
 
-    @torch.no_grad()
-    def calibrate(self, captions: Sequence[str], vocabulary: Vocabulary) -> None:
-        """Start from the words' frequencies, which the bias would take long to learn."""
-        actions = [a for caption in captions for a in (*vocabulary.encode(caption), vocabulary.end)]
-        counts = torch.tensor(actions).bincount(minlength=len(vocabulary)) + 1
-        self.bias.copy_((counts / counts.sum()).log())
-
     def forward(self, outputs: Tensor) -> Tensor:
         if torch.is_grad_enabled():
-            return torch.addmm(self.bias + self.ban, outputs, self.weight)
+            return torch.addmm((self.bias + self.ban).to(outputs), outputs, self.weight)
         weight, bias = self._operands()
         return torch.addmm(bias, outputs.to(weight.dtype), weight)
 
@@ -79,10 +71,28 @@ class WordHead(Head):
         return _LogProbs.apply(outputs, self.weight, self.bias, rows, actions, softmax)
 
     def _operands(self) -> tuple[Tensor, Tensor]:
-        unroll = Unroll.current() or Unroll()
-        return unroll.remember(
-            self, lambda: (for_products(self.weight), for_products(self.bias + self.ban))
-        )
+        def make() -> tuple[Tensor, Tensor]:
+            weight = for_products(self.weight)
+            return weight, (self.bias + self.ban).detach().to(weight)
+
+        return (Unroll.current() or Unroll()).remember(self, make)
+
+
+class WordHead(LinearHead):
+    """A linear layer over a fixed vocabulary."""
+
+    def __init__(self, width: int, vocabulary: Vocabulary) -> None:
+        super().__init__(vocabulary)
+        # [width, words], since a few rows multiply faster with it than with the transpose.
+        self.weight = nn.Parameter(torch.randn(width, len(vocabulary)) / width**0.5)
+        self.bias = nn.Parameter(torch.zeros(len(vocabulary)))
+
+    @torch.no_grad()
+    def calibrate(self, captions: Sequence[str], vocabulary: Vocabulary) -> None:
+        """Start from the words' frequencies, which the bias would take long to learn."""
+        actions = [a for caption in captions for a in (*vocabulary.encode(caption), vocabulary.end)]
+        counts = torch.tensor(actions).bincount(minlength=len(vocabulary)) + 1
+        self.bias.copy_((counts / counts.sum()).log())
 
 
 class _ChunkedSoftmax:
@@ -125,7 +135,7 @@ class _LogProbs(torch.autograd.Function):
     ) -> Tensor:
         ctx.save_for_backward(rows, actions)
         ctx.softmax = softmax
-        chosen = bias.new_empty(len(rows))
+        chosen = at_least_float32(bias.new_empty(len(rows)))
         for start in range(0, len(outputs), softmax.chunk_rows):
             stop = start + softmax.chunk_rows
             inside = (rows >= start) & (rows < stop)
@@ -153,7 +163,8 @@ class _LogProbs(torch.autograd.Function):
             for_bias = _add(for_bias, for_logits.sum(0))
             for_logits = for_logits.to(softmax.weight.dtype)
             for_outputs[chunk] = for_logits @ softmax.weight.T
-            for_weight = _add(for_weight, softmax.outputs[chunk].T @ for_logits)
+            if ctx.needs_input_grad[1]:
+                for_weight = _add(for_weight, softmax.outputs[chunk].T @ for_logits)
         return for_outputs, for_weight, for_bias, None, None, None
 
 

@@ -30,6 +30,8 @@ class Policy(nn.Module, ABC):
     """Whether it reads `batch.graphs`. Each of its examples is then one graph of an image."""
     needs_regions: ClassVar[bool] = False
     """Whether it reads `batch.regions`."""
+    is_pretrained: ClassVar[bool] = False
+    """Whether it reads photographs in place of features, and needs no warm start."""
     has_penalty: ClassVar[bool] = False
     """Whether cross-entropy training adds its `penalty`."""
     rows_at_once: ClassVar[int] = 512
@@ -47,8 +49,33 @@ class Policy(nn.Module, ABC):
         return next(self.parameters()).device
 
     @classmethod
+    def settle(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        """The settings as a new run is to keep them. This comes before any data is loaded."""
+        return settings
+
+    @classmethod
+    def own_vocabulary(cls, settings: Mapping[str, Any]) -> Vocabulary | None:
+        """Its actions, unless they are the words of the training captions."""
+        return None
+
+    @classmethod
+    def trainer_defaults(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Settings of any trainer that suit it better, where the user gives none."""
+        return {}
+
+    @classmethod
     def examples_of(cls, data: Dataset) -> Dataset:
         """`data` in the form that this policy reads."""
+        if cls.is_pretrained and data.open_image is None:
+            raise RlcapError(
+                f"the policy {cls.__name__} reads photographs, and {data.source} has none; "
+                "prepare it with --images"
+            )
+        if not cls.is_pretrained and not data.features.sizes["pooled"]:
+            raise RlcapError(
+                f"the policy {cls.__name__} reads features, and {data.source} has only "
+                "photographs; use policy=pretrained, or `rlcap prepare --images` with an encoder"
+            )
         if cls.needs_regions and "regions" not in data.features.sizes:
             raise RlcapError(
                 f"the policy {cls.__name__} attends over regions, and {data.source} has one "
@@ -89,6 +116,10 @@ class Policy(nn.Module, ABC):
     def select(self, state: Any, rows: Tensor) -> Any:
         """Repeat, reorder or drop rows of a state. A model with its own cache overrides this."""
         return tree_map_only(Tensor, lambda part: part.index_select(0, rows), state)
+
+    def replay(self, context: Any) -> Tensor | None:
+        """If `step` has no gradient: every output that it gave in this context, now with one."""
+        return None
 
     def attention(self, state: Any) -> Tensor | None:
         """Where the step that gave `state` looked, [rows, regions or nodes], for pictures."""

@@ -24,7 +24,9 @@ class Groups:
 
     def __init__(self, owners: Tensor, count: int) -> None:
         """`owners` never decreases."""
-        ranks = torch.arange(len(owners), device=owners.device) - torch.searchsorted(owners, owners)
+        self.ranks = ranks = torch.arange(len(owners), device=owners.device) - torch.searchsorted(
+            owners, owners
+        )
         self._shape = count, int(ranks.max()) + 1
         self._is_full = len(owners) == count * self._shape[1]
         self._places = owners * self._shape[1] + ranks

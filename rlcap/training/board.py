@@ -57,7 +57,7 @@ class Board:
         lines = []
         for example, caption in zip(self._examples, captions, strict=False):
             lines += [example.image, f"  policy:    {caption}"]
-            lines += [f"  reference: {example.captions[0]}", ""]
+            lines += [*(f"  reference: {first}" for first in example.captions[:1]), ""]
         # Indented, it is a code block, so that Markdown and HTML in a caption stay text.
         self._writer.add_text("captions", textwrap.indent("\n".join(lines), "    "), step)
         if self._pictures:

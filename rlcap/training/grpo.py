@@ -7,10 +7,8 @@ from torch import Tensor
 from rlcap.decoding.rollout import Rollout
 from rlcap.errors import RlcapError
 from rlcap.training.clipped import Clipped
-from rlcap.training.reinforce import above_the_others
+from rlcap.training.reinforce import above_the_others, standard_scores
 from rlcap.training.update import Update
-
-_LEAST_SPREAD = 1e-4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +31,6 @@ class GRPO(Clipped):
     def judge(self, update: Update, rollout: Rollout) -> tuple[Tensor, float]:
         rewards = rollout.rewards
         update.log("reward/baseline", rewards)
-        # The reward less the group's mean, with no rounding error for the division to magnify.
-        advantages = above_the_others(rewards) * (1 - 1 / self.samples)
         if self.normalize:
-            advantages /= rewards.std(1, keepdim=True) + _LEAST_SPREAD
-        return advantages[:, :, None], 0.0
+            return standard_scores(rewards)[:, :, None], 0.0
+        return above_the_others(rewards)[:, :, None] * (1 - 1 / self.samples), 0.0

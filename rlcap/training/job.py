@@ -87,14 +87,15 @@ def build_trainer(trainer: TrainerLike, key: str) -> Trainer:
     """From a preset's name, or from `_target_` and settings. `key` is its name in errors."""
     if isinstance(trainer, Trainer):
         return trainer
-    config = read_preset("trainer", trainer) if isinstance(trainer, str) else trainer
+    is_name = isinstance(trainer, str)
+    config = {"_target_": read_preset("trainer", str(trainer))["_target_"]} if is_name else trainer
     if not isinstance(config, Mapping) or "_target_" not in config:
         raise RlcapError(
             f"{key} is a name such as 'scst' or an object such as SCST(), not {trainer}"
         )
     settings = dict(config)
     kind = find_class(settings.pop("_target_"), Trainer)  # type: ignore[type-abstract]
-    settings = with_defaults(kind, settings, key)
+    with_defaults(kind, settings, key)
     try:
         return kind(**settings)
     except RlcapError as error:

@@ -115,9 +115,10 @@ class Loop:
         captioned = self._learner.caption(self._validation.examples)
         figures, captions = self._validation(captioned)
         self._board.show_validation(step, figures, captions, captioned.traces)
+        shown = (f"{name} {figures[name]:.4f}" for name in ("reward", "CIDEr") if name in figures)
         logger.info(
-            f"{self._name} {step}/{self._learner.total_steps}: validation reward "
-            f"{figures['reward']:.4f}, CIDEr {figures['CIDEr']:.4f}, {captions[0]!r}"
+            f"{self._name} {step}/{self._learner.total_steps}: validation {', '.join(shown)}, "
+            f"{captions[0]!r}"
         )
         return figures
 

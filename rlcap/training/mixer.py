@@ -31,6 +31,10 @@ class MIXER(WithCritic):
         require_range("delta", self.delta, 1, whole=True)
         require_range("prefix_weight", self.prefix_weight, 0)
 
+    @property
+    def needs_references(self) -> bool:
+        return True
+
     def build_critic(self, width: int, max_length: int) -> Critic:
         return LinearCritic(width, max_length, self.critic_rate)
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rlcap.decoding.rollout import Rollout, play
-from rlcap.errors import require_range
+from rlcap.errors import RlcapError, require_range
 from rlcap.training.critics import Critic, MlpCritic
 from rlcap.training.reinforce import WithCritic
 from rlcap.training.update import Loss, Update
@@ -24,6 +24,8 @@ class PolicyGradient(WithCritic):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_range("completions", self.completions, 0, whole=True)
+        if self.normalize_terms and self.completions:
+            raise RlcapError("normalize_terms needs completions=0: a completion has no group")
 
     def build_critic(self, width: int, max_length: int) -> Critic:
         return MlpCritic(width, self.critic_rate)

@@ -2,17 +2,20 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from rlcap.decoding.rollout import Rollout, roll_out
-from rlcap.errors import require_range
+from rlcap.errors import RlcapError, require_range
 from rlcap.modeling.policy import Policy
 from rlcap.training.trainer import Trainer
 from rlcap.training.update import Loss, Update
 from rlcap.training.xe import negative_log_likelihood, reference_actions
+
+_LEAST_SPREAD = 1e-4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,12 +32,22 @@ class Reinforcer(Trainer):
     entropy: float = 0.0
     cross_entropy: float = 0.0
     """The weight of a reference's negative log-likelihood, against a sample's reward."""
+    normalize_terms: bool = False
+    """Make each term a standard score among its image's captions, before its weight."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_range("temperature", self.temperature, 0.01)
         for name in ("kl", "entropy", "cross_entropy"):
             require_range(name, getattr(self, name), 0)
+        if self.normalize_terms and self.samples < 2:
+            raise RlcapError(
+                f"normalize_terms compares 2 or more samples, not samples={self.samples}"
+            )
+
+    @property
+    def needs_references(self) -> bool:
+        return self.cross_entropy > 0
 
     @property
     def needs_start(self) -> bool:
@@ -71,7 +84,7 @@ class Reinforcer(Trainer):
                 prefix=prefix,
             )
         _log_samples(update, rollout)
-        return rollout
+        return _normalized(rollout, update.env.reward.weights) if self.normalize_terms else rollout
 
     def reinforce(self, update: Update, rollout: Rollout, advantages: Tensor) -> Loss:
         """REINFORCE, from advantages [examples, samples, time or 1]."""
@@ -143,6 +156,23 @@ def mean_of_the_others(rollout: Rollout) -> Tensor | None:
     """A hint for a critic, [examples, samples, 1], if there are other samples."""
     rewards = rollout.rewards[:, :, None]
     return rewards - above_the_others(rewards) if rewards.shape[1] > 1 else None
+
+
+def standard_scores(values: Tensor) -> Tensor:
+    """Among each example's samples, [examples, samples]."""
+    # The value less the group's mean, with no rounding error for the division to magnify.
+    centred = above_the_others(values) * (1 - 1 / values.shape[1])
+    return centred / (values.std(1, keepdim=True) + _LEAST_SPREAD)
+
+
+def _normalized(rollout: Rollout, weights: Mapping[str, float]) -> Rollout:
+    samples = rollout.rewards.shape[1]
+    terms = (torch.cat([rollout.terms[name], rollout.greedy_terms[name]], 1) for name in weights)
+    total = torch.stack(
+        [w * standard_scores(t) for w, t in zip(weights.values(), terms, strict=True)]
+    ).sum(0)
+    greedy = None if rollout.greedy_rewards is None else total[:, samples:]
+    return replace(rollout, rewards=total[:, :samples], greedy_rewards=greedy)
 
 
 def _log_samples(update: Update, rollout: Rollout) -> None:

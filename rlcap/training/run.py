@@ -8,6 +8,7 @@ import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +25,13 @@ from rlcap.modeling.policy import Policy
 from rlcap.modeling.tuned_encoder import TunedEncoder
 from rlcap.text.files import read_json, read_text
 from rlcap.text.tokenizer import TOKENIZER
-from rlcap.text.vocabulary import WordVocabulary
+from rlcap.text.vocabulary import Vocabulary, WordVocabulary
 from rlcap.training.checkpoints import Checkpoint
 from rlcap.training.job import Job, PolicyLike, find_policy, with_defaults
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Format 1 is the same without grids, tuned encoders and pretrained models.
 UNSAVED = "<not saved> "
 
 
@@ -48,7 +49,8 @@ class Run:
             if manifest["format_version"] > FORMAT_VERSION:
                 raise RlcapError(f"the run {folder} is from a newer rlcap; upgrade to open it")
             self.config: dict[str, Any] = yaml.safe_load(read_text(self.folder / "config.yaml"))
-            self.vocabulary = WordVocabulary(manifest["vocabulary"])
+            words = manifest["vocabulary"]
+            self._words = None if words is None else WordVocabulary(words)
             self.feature_sizes: dict[str, int] = manifest["feature_sizes"]
             self.encoder: dict[str, Any] | None = manifest["encoder"]
             self.grid_side: int = manifest.get("grid_side", 0)
@@ -61,7 +63,7 @@ class Run:
             raise RlcapError(f"the run {folder} is damaged ({error!r})") from error
 
     @classmethod
-    def create(cls, folder: Path, job: Job, data: Dataset, vocabulary: WordVocabulary) -> "Run":
+    def create(cls, folder: Path, job: Job, data: Dataset, vocabulary: Vocabulary) -> "Run":
         require_vacant(folder)
         config = _plain(job.to_config())
         if UNSAVED in str(config["policy"]):
@@ -76,11 +78,18 @@ class Run:
             "feature_sizes": data.features.sizes,
             "grid_side": data.features.grid_side,
             "data_fingerprint": data.fingerprint,
-            "vocabulary": vocabulary.words,
+            "vocabulary": vocabulary.words if isinstance(vocabulary, WordVocabulary) else None,
         }
         with replacing(folder / "run.json") as scratch:
             scratch.write_text(json.dumps(manifest, indent=1), encoding="utf-8")
         return cls(folder)
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        vocabulary = self._words or self.policy_class().own_vocabulary(self._settings())
+        if vocabulary is None:
+            raise RlcapError(f"the run {self.folder} is damaged (it has no vocabulary)")
+        return vocabulary
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -141,6 +150,12 @@ class Run:
     def policy_class(self) -> type[Policy]:
         target = self.policy_target
         module = "" if ":" in target else target.rpartition(".")[0]
+        if self.policy_settings.get("trust_remote_code") and self.named_policy is None:
+            raise RlcapError(
+                f"the run {self.folder} runs the code of the model "
+                f"{self.policy_settings.get('model')!r}; if you trust that, say so with "
+                "--policy pretrained, or with policy=pretrained in training"
+            )
         if module.startswith("rlcap.policies."):
             return find_policy(target)
         if self.named_policy is not None:
@@ -157,9 +172,7 @@ class Run:
 
     def new_policy(self) -> Policy:
         """The run's kind of policy, with random weights."""
-        kind = self.policy_class()
-        settings = with_defaults(kind, self.policy_settings, "policy")
-        policy = kind(self.vocabulary, self.feature_sizes, **settings)
+        policy = self.policy_class()(self.vocabulary, self.feature_sizes, **self._settings())
         if self.tuned_blocks:
             rate = self.config["encoder_rate"]
             policy.image_encoder = TunedEncoder(self.encoder, self.tuned_blocks, rate)
@@ -190,7 +203,12 @@ class Run:
         self.data = self.config["data"] = source
         _write_config(self.folder, self.config)
 
+    def _settings(self) -> dict[str, Any]:
+        return with_defaults(self.policy_class(), self.policy_settings, "policy")
+
     def _check_fits(self, data: Dataset) -> None:
+        if self.policy_class().is_pretrained:
+            return
         same_encoder = not self.encoder or not data.encoder or self.encoder == data.encoder
         used = [
             k for k in self.feature_sizes if k != "regions" or self.policy_class().needs_regions

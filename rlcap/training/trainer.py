@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from rlcap.errors import RlcapError, require_range
 from rlcap.training.critics import Critic
@@ -41,6 +42,11 @@ class Trainer(ABC):
     weight_decay: float = 0.0
     max_gradient_norm: float = 1.0
 
+    def __new__(cls, **given: Any) -> Self:
+        trainer = super().__new__(cls)
+        vars(trainer)["_given"] = frozenset(given)
+        return trainer
+
     def __post_init__(self) -> None:
         for name, least in {"steps": 0, "patience": 1}.items():
             if getattr(self, name) is not None:
@@ -63,6 +69,23 @@ class Trainer(ABC):
             )
         if self.schedule not in list(SCHEDULES):
             raise RlcapError(f"schedule is one of {', '.join(SCHEDULES)}, not {self.schedule!r}")
+
+    @property
+    def given(self) -> frozenset[str]:
+        """The settings that were named, and not left to their defaults."""
+        return vars(self)["_given"]
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        """With a policy's own defaults in place of the trainer's."""
+        taken = {name: value for name, value in defaults.items() if name not in self.given}
+        if "batch_size" in taken:
+            taken["batch_size"] = max(taken["batch_size"], self.accumulate)
+        return replace(self, **taken)
+
+    @property
+    def needs_references(self) -> bool:
+        """Whether `loss` reads them itself, whatever the reward."""
+        return False
 
     @property
     def updates_per_batch(self) -> int:

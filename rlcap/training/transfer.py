@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from rlcap.data.dataset import Dataset
 from rlcap.modeling.policy import Policy
-from rlcap.text.vocabulary import WordVocabulary
+from rlcap.text.vocabulary import Vocabulary, WordVocabulary
 from rlcap.training.checkpoints import Checkpoint
 
 logger = logging.getLogger(__name__)
@@ -14,9 +14,15 @@ _NOTABLE_SHARE = 0.1
 
 
 def vocabulary_for(
-    data: Dataset, known: WordVocabulary, new_words: bool, min_count: int | None
+    data: Dataset, known: Vocabulary | None, new_words: bool, min_count: int | None
 ) -> WordVocabulary:
-    """`known`, and with `new_words` the data's own after it, so that no action changes."""
+    """The data's own words, or the `known` ones. `new_words` follow those, so no action changes."""
+    if known is None or new_words:
+        data.require_captions(
+            "a new vocabulary", "use policy=pretrained, or a trained run as init="
+        )
+    if not isinstance(known, WordVocabulary):
+        return WordVocabulary.build(data.training_captions, min_count)
     if new_words:
         own = WordVocabulary.build(data.training_captions, min_count)
         joined = WordVocabulary(dict.fromkeys([*known.words, *own.words]))

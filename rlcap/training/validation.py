@@ -1,7 +1,7 @@
 """Measuring a policy on the validation split."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -17,6 +17,7 @@ from rlcap.evaluation.scorer import Scorer
 from rlcap.hardware import Hardware
 from rlcap.modeling.policy import Policy
 from rlcap.rewards.episodes import spell
+from rlcap.rewards.metric import Score
 from rlcap.vision.drawing import Trace
 
 _REWARDS_AT_ONCE = 256
@@ -59,7 +60,7 @@ class Validation:
         self._vocabulary = env.vocabulary
         self.examples = env.data.split("val")
         self._scorer = split_scorer(env.data, "val", ["bleu", "rouge", "cider"])
-        self._training_captions = normal_forms(env.data.training_captions)
+        self._training_captions = normal_forms(env.data.training_captions) or None
 
     def __call__(self, captioned: Captioned) -> tuple[dict[str, float], list[str]]:
         """The figures, and the captions."""
@@ -70,11 +71,15 @@ class Validation:
         return figures | diagnose(captions, self._training_captions), captions
 
 
-def split_scorer(data: Dataset, split: str, metrics: list[str]) -> Scorer | GraphScorer:
+def split_scorer(
+    data: Dataset, split: str, metrics: list[str]
+) -> Callable[[Sequence[str]], dict[str, Score]]:
     """Scores one split with its own document frequencies, as pycocoevalcap would.
 
     Those of a single image make every CIDEr 0, so it borrows the training split's.
     """
+    if not data.has_captions:
+        return lambda captions: {}
     indices = data.split(split).numpy()
     references = [data.examples[index].captions for index in indices]
     if len(references) > 1:

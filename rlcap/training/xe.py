@@ -36,6 +36,10 @@ class CrossEntropy(Trainer):
         if self.scheduled_sampling > 1:
             raise RlcapError(f"scheduled_sampling is at most 1, not {self.scheduled_sampling}")
 
+    @property
+    def needs_references(self) -> bool:
+        return True
+
     def loss(self, update: Update) -> Loss:
         owners, actions = reference_actions(update, self.samples)
         if not self.scheduled_sampling:

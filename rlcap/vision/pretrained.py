@@ -82,7 +82,11 @@ def _load_vision_model(name: str) -> tuple[nn.Module, bool]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     model, report = transformers.AutoModel.from_pretrained(
-        name, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+        name,
+        dtype=torch.float32,
+        output_loading_info=True,
+        use_kernels=False,
+        trust_remote_code=False,
     )
     untrained = sorted(key for key in report["missing_keys"] if "pooler" not in key)
     if untrained:

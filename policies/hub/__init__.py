@@ -1,0 +1,1 @@
+"""What `policy=pretrained` needs of transformers and peft."""
