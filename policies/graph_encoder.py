@@ -1,12 +1,11 @@
 """ASG2Caption's encoder: role-aware node embedding, then multi-relational graph convolution."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 
 from rlcap.data.graph_batch import GraphBatch
 from rlcap.graphs.asg import ROLES
+from rlcap.modeling.layers import sinusoids
 from rlcap.modeling.standardize import Standardize
 from rlcap.modeling.unroll import at_least_float32
 
@@ -85,8 +84,5 @@ def _typed_edges(graphs: GraphBatch) -> list[tuple[Tensor, Tensor]]:
 
 def order_embedding(orders: Tensor, like: Tensor) -> Tensor:
     """Sines and cosines that tell an object's attributes apart, and 0 for other nodes."""
-    width = like.shape[1]
-    rates = (torch.arange(0, width, 2).to(like) * (-math.log(10_000) / width)).exp()
-    angles = torch.arange(int(orders.max())).to(like)[:, None] * rates
-    table = torch.stack([angles.sin(), angles.cos()], 2).flatten(1)[:, :width]
+    table = sinusoids(torch.arange(int(orders.max()), device=like.device), like)
     return nn.functional.pad(table, (0, 0, 1, 0))[orders]

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rlcap.data.dataset import Batch, Dataset
 from rlcap.errors import RlcapError, require_range, require_shares, require_sizes
 from rlcap.modeling.head import WordHead
-from rlcap.modeling.layers import look_up
+from rlcap.modeling.layers import look_up, sinusoids
 from rlcap.modeling.policy import Policy
 from rlcap.modeling.regions import FeatureEmbedding, Groups, Memory, padding_of
 from rlcap.policies.transformer_layers import DecoderLayer, EncoderLayer, layer_norm
@@ -116,6 +116,4 @@ class Transformer(Policy):
 
     def _embed(self, tokens: Tensor, times: Tensor) -> Tensor:
         words = look_up(self.word_vectors(), tokens, self) * self.width**0.5
-        rates = 10_000 ** -(torch.arange(0, self.width, 2).to(words) / self.width)
-        angles = times[:, None] * rates
-        return self.dropout(words + torch.stack([angles.sin(), angles.cos()], 2).flatten(1))
+        return self.dropout(words + sinusoids(times, words))

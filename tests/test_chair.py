@@ -137,6 +137,16 @@ def test_other_labels_go_by_their_names_and_the_users_synonyms(tmp_path):
         ChairPenalty(data, synonyms=write(synonyms, {"wolf": ["fox"]}))
 
 
+def test_a_run_is_evaluated_as_its_results_are_scored(warm, data, scenes, cli, tmp_path):
+    labels = {e.image: ["circle"] if n % 2 else ["square"] for n, e in enumerate(scenes.examples)}
+    given = "--metrics", "rouge", "--objects", write(tmp_path / "labels.json", labels), "--json"
+    careless = "--temperature", 3, "--output", "results.json"
+    evaluated = json.loads(cli("evaluate", warm.run, *careless, *given)[1])
+    scored = json.loads(cli("score", "results.json", data, *given)[1])
+    for key in ("CHAIR_s", "CHAIR_i", "object_recall"):
+        assert evaluated[key] == scored[key] > 0
+
+
 def test_a_run_needs_labels_for_every_image(files, tmp_path):
     def train(columns):
         return rlcap.train(

@@ -18,6 +18,7 @@ def python_blocks(page):
     [
         ("comparing.md", lambda names: Path("compare.png").is_file()),
         ("data.md", lambda names: Path("scene.png").is_file()),
+        ("decoding.md", lambda names: len({one["caption"] for one in names["best"]}) == 3),
         ("environment.md", lambda names: names["terminated"] and names["reward"] > 0),
         ("rewards.md", lambda names: "brevity" in Path("RUN3/config.yaml").read_text()),
         ("spice.md", lambda names: names["spice"](names["reference"], names["reference"]) == 1),

@@ -277,3 +277,10 @@ def test_the_preset_says_what_it_needs(server, few, refused):
     assert "reward.judge.url" in refused("train", "reward=judge", "out=run")
     with pytest.raises(RlcapError, match="no default for url, model, rubric"):
         rlcap.train(few, out="run", reward="judge")
+
+
+def test_a_sweep_writes_down_no_key(refused, tmp_path):
+    message = refused("train", "--multirun", "reward=judge", "+reward.judge.key=hush", "seed=1,2")
+    assert "key_variable" in message
+    assert "hush" not in message
+    assert not list(tmp_path.iterdir())

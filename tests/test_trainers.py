@@ -3,6 +3,7 @@
 import math
 import os
 import signal
+from functools import partial
 
 import pytest
 import torch
@@ -98,6 +99,26 @@ def test_each_restraint_pulls_its_own_curve(warm):
     assert final("sample/entropy", entropy=0.5) > 1.3 * final("sample/entropy")
     mixed, unmixed = (final("train/cross_entropy", cross_entropy=w) for w in (2.0, 1e-6))
     assert mixed < unmixed
+
+
+@pytest.mark.parametrize("trainer", [SCST, partial(SCST, baseline="greedy"), GRPO])
+def test_normalised_terms_count_by_their_weights_and_not_their_scales(trainer, warm):
+    def gradient(scale=1, offset=0, weight=1, normalize_terms=True):
+        reward = {
+            "cider": "rlcap.rewards.cider.CiderD",
+            "length": {"fn": lambda tokens: [scale * len(t) + offset for t in tokens]},
+        }
+        reward["length"]["weight"] = weight
+        settings = {"batch_size": 8, "temperature": 1, "normalize_terms": normalize_terms}
+        learner = learner_for(warm.run, trainer(**settings), reward)
+        learner.gather(0, range(8), 1)
+        return learner.policy.head.bias.grad
+
+    plain = gradient()
+    assert (gradient(scale=100, offset=7) - plain).norm() < 1e-3 * plain.norm()
+    assert (gradient(weight=100) - plain).norm() > 0.1 * plain.norm()
+    raw = gradient(normalize_terms=False)
+    assert (gradient(scale=100, normalize_terms=False) - raw).norm() > 0.1 * raw.norm()
 
 
 def test_the_critic_warms_up_while_the_policy_stands_still(warm):

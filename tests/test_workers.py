@@ -23,10 +23,12 @@ import rlcap
 from rlcap import MIXER, PPO, SCST, CrossEntropy, PolicyGradient, RlcapError
 from rlcap.cluster.launcher import connected, local_settings
 from rlcap.cluster.turns import Turns
+from rlcap.data.scenes import make_scenes
 from rlcap.policies.asg2caption import ASG2Caption
 from rlcap.policies.nic import NIC
 from rlcap.training.checkpoints import Checkpoint
 from rlcap.training.learner import Learner
+from rlcap.training.run import Run
 
 needs_gpus = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -103,6 +105,27 @@ class TestOnOneRay:
         settings = {"trainer": trainer, "policy": policy, "reward": reward}
         alone = train(graph_data, tmp_path / "alone", **settings)
         assert_same_run(train(graph_data, tmp_path / "spread", workers=2, **settings), alone)
+
+    def test_so_does_a_pretrained_model(self, data, tiny_model, tmp_path):
+        settings = {
+            "trainer": rlcap.GRPO(steps=4, batch_size=4, learning_rate=1e-3, temperature=1, kl=0.1),
+            "policy": "pretrained",
+            "policy_settings": {"model": tiny_model("blip")},
+            "reward": long_captions,
+            "data": make_scenes(12, 4, 0),
+            "max_length": 20,
+        }
+        alone = weights(train(out=tmp_path / "alone", **settings).run)
+        spread = weights(train(out=tmp_path / "spread", workers=2, **settings).run)
+        assert max(w.abs().max() for name, w in alone.items() if "lora_B" in name) > 1e-3
+        torch.testing.assert_close(spread, alone, rtol=0, atol=1e-4)
+
+    def test_a_policy_from_a_users_file_travels(self, data, tmp_path):
+        policy = f"{Path(__file__).parents[1]}/examples/own_policy.py:GRUCaptioner"
+        trainer = SCST(steps=3, batch_size=4, learning_rate=1e-3)
+        runs = (train(data, tmp_path / str(n), trainer, policy, workers=n).run for n in (1, 2))
+        both = (Run(run).read_checkpoint("last").weights for run in runs)
+        torch.testing.assert_close(*both, rtol=0, atol=1e-4)
 
     def test_workers_may_change_on_a_resume_in_mid_rollout(self, data, tmp_path, monkeypatch):
         settings = {

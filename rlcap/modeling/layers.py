@@ -74,6 +74,14 @@ def lstm_update(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
     return output.sigmoid() * tanh(cell), cell
 
 
+def sinusoids(positions: Tensor, like: Tensor) -> Tensor:
+    """The sines and cosines of Vaswani et al. 2017, [positions, the width of `like`]."""
+    width = like.shape[1]
+    rates = 10_000 ** -(torch.arange(0, width, 2).to(at_least_float32(like[:0])) / width)
+    angles = positions[:, None] * rates
+    return torch.stack([angles.sin(), angles.cos()], 2).flatten(1)[:, :width].to(like)
+
+
 def tanh(input: Tensor) -> Tensor:
     # PyTorch's sigmoid is three times as fast as its tanh on a CPU.
     return (input + input).sigmoid_().mul(2).sub_(1)
