@@ -19,7 +19,7 @@ max_length: null        # actions a caption; by default enough for 99% of traini
 min_count: null         # uses that earn a word its place; by default 5, or fewer on small data
 new_words: false        # with init, add the words of the data that its vocabulary lacks
 tune_encoder: null      # also train this many of the image encoder's last blocks; by default as init, else 0
-encoder_rate: 1.0e-5    # their learning rate
+encoder_rate: null      # their learning rate; by default as init, else 1e-5
 validate_every: null    # updates; by default a sixth of the run
 checkpoint_every: null  # updates; by default validate_every, and at most 500
 workers: 1              # processes that share each batch, through Ray; one GPU each where there are any

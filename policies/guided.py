@@ -73,6 +73,10 @@ class Guided(Policy):
         self.regions.calibrate(data)
         self.head.calibrate(data.sample_captions(), self.vocabulary)
 
+    def transfer_to(self, data: Dataset) -> None:
+        if data.has_captions:
+            self.bank.fill(data)
+
     def encode(self, batch: Batch) -> State:
         guides, examples = self.bank(batch), torch.arange(len(batch), device=batch.device)
         chosen = torch.randint_like(examples, guides.shape[1]) if self.training else 0

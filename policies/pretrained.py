@@ -27,6 +27,7 @@ class Pretrained(Policy):
     """It reads the photographs themselves, and writes subwords. Its vision half is frozen."""
 
     is_pretrained = True
+    weights_depend_on = ("model", "lora_alpha")
     rows_at_once = 32
 
     def __init__(

@@ -30,6 +30,7 @@ class Transformer(Policy):
 
     head: WordHead
     needs_regions = True
+    weights_depend_on = ("heads",)
 
     def __init__(
         self,

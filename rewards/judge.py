@@ -19,12 +19,14 @@ from rlcap.folders import PathLike
 from rlcap.text.files import read_text
 
 _NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)"
-_LABEL = re.compile(r"\bscore\b\s*(?:[:=]|is\b:?)", re.I)
+_LABELS = re.compile(r"\bscore\s*[:=]", re.I), re.compile(r"\bscore is\b:?", re.I)
+_LIST = re.compile(r"[ \t]*\r?\n\s*\d+\.[ \t]+\S")
 # A number must end its sentence: "7-8", "7,5" and "2 dogs are missing" are no verdicts.
 _VERDICT = re.compile(
-    rf"\s*({_NUMBER})(?:\s*(?:/|out of)\s*({_NUMBER}))?[ \t]*(?:[.,;](?!\S)|[}}(\r\n]|$)"
+    rf"\s*({_NUMBER})(?:\s*\(?(?:/|out of)\s*({_NUMBER})\)?)?[ \t]*"
+    r"(?:\.(?!\S)|[,;](?!\S| *\d)|\((?!out of|/)|[}\r\n]|$)"
 )
-_FILE_NAME = re.compile(r"[!-~]+|.*\.(?:txt|md)", re.I)
+_FILE_NAME = re.compile(r"[!-~]+|.*\.(?:txt|md)|/.*", re.I)
 _KEY_PIECE = 6
 
 
@@ -198,9 +200,9 @@ class Judge:
 def read_verdict(reply: str, lowest: float, highest: float) -> float | None:
     """The number after the last "Score:", or a reply that is only a number, if it is in range."""
     text = re.sub(r"[*`\"\[\]]", "", reply.rpartition("</think>")[2]).strip()
-    *before, last = _LABEL.split(text)
+    *before, last = next((label for label in _LABELS if label.search(text)), _LABELS[0]).split(text)
     match = _VERDICT.match(last) if before else _VERDICT.fullmatch(last)
-    if not match or (match[2] and float(match[2]) != highest):
+    if not match or _LIST.match(last) or (match[2] and float(match[2]) != highest):
         return None
     return float(match[1]) if lowest <= float(match[1]) <= highest else None
 

@@ -112,7 +112,8 @@ COCO = {
 _NO_OBJECT = (
     "train track, train station, train platform, bus stop, bus station, ski slope, ski lift, "
     "ski resort, ski pole, jet ski, bike lane, bike rack, toilet paper, mouse pad, ball park, "
-    "ball game, ball cap, at bat, to bat, truck bed, flower bed, bed room, computer room"
+    "ball game, ball cap, at bat, to bat, truck bed, flower bed, bed room, computer room, "
+    "dvd player, cd player, record player"
 ).split(", ")
 # Before another object, these describe it: a baby elephant, a passenger train.
 _DESCRIBING = frozenset("baby adult mother male female passenger".split())

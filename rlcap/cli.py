@@ -104,8 +104,12 @@ def _words(run: str, words: list[str], as_json: bool, **options: Any) -> None:
     print(json.dumps(nearest, indent=2) if as_json else "\n".join(lines))
 
 
-def _check(**options: Any) -> None:
-    print("\n".join(f"ok  {rule}" for rule in rlcap.check_policy(**options)))
+def _check(settings: list[str], **options: Any) -> None:
+    from omegaconf import OmegaConf
+
+    given: Any = OmegaConf.to_container(OmegaConf.from_dotlist(settings))
+    rules = rlcap.check_policy(settings=given.get("policy", given), **options)
+    print("\n".join(f"ok  {rule}" for rule in rules))
 
 
 def _export(**options: Any) -> None:
@@ -245,6 +249,7 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("check", _check, "test a policy against the protocol")
     add("policy", metavar="POLICY", help="file.py:Class, module.Class or the name of one of ours")
+    add("settings", metavar="policy.KEY=VALUE", nargs="*", help="as in training")
     add("--data", help="a prepared data set (default: the built-in scenes)")
 
     add = command("import", _import, "turn another project's checkpoint into a run")

@@ -9,6 +9,7 @@ from conftest import SHARED, dataset_of, needs_shared, write_lines
 
 import rlcap
 from rlcap.data.captions import read_captions
+from rlcap.data.example import Example
 from rlcap.data.object_labels import read_object_labels
 from rlcap.errors import RlcapError
 from rlcap.rewards.chair import ChairPenalty, chair_scorer
@@ -98,6 +99,17 @@ def test_worked_scores(files, labels, tmp_path):
     assert report.per_image["CHAIR_s"] == [1, 0, 0]
     assert report.intervals["CHAIR_i"] == (0, 0.5)
     assert report.signatures["CHAIR_s"].endswith("classes:coco(80)|references:yes")
+
+
+def test_an_id_never_brings_another_files_labels(tmp_path):
+    def find(theirs, ours):
+        images = [{"id": n, "file_name": name} for n, name in enumerate(theirs, 1)]
+        labels = read_object_labels([write(tmp_path / "l.json", INSTANCES | {"images": images})])
+        return labels.find(Example(ours, 1, []))
+
+    assert find(["images/a.jpg", "images/b.jpg"], "b.jpg") == {"person", "hot dog"}
+    assert find(["a.jpg", "b.jpg"], "c.jpg") is None
+    assert find(["0001.jpg", "0002.jpg"], "COCO_val2014_0001.jpg") == {"dog", "frisbee"}
 
 
 def test_silence_has_no_recall(files, tmp_path):

@@ -121,7 +121,11 @@ def train(few, out, term):
         ("The score is 10", 10),
         *[(text, None) for text in ("", "Good", "2 dogs play", "Score: N", "Score: nan")],
         *[(f"Score: {text}", None) for text in ("11", "0", "-3", "7-8", "7,5", "4/5", "1e3")],
-        ("Score: 1 to 10", None),
+        *[(f"Score: {text}", None) for text in ("1 to 10", "4 (out of 5)", "7, 8")],
+        ("Score: 4 (out of 10)", 4),
+        ("Score: 9\n\nNote: the lowest possible score is 1.", 9),
+        ("Score:\n1. Accuracy: 9\n2. Fluency: 9", None),
+        ("Score:\n8", 8),
     ],
 )
 def test_verdicts(reply, score):
@@ -279,8 +283,9 @@ def test_the_preset_says_what_it_needs(server, few, refused):
         rlcap.train(few, out="run", reward="judge")
 
 
-def test_a_sweep_writes_down_no_key(refused, tmp_path):
-    message = refused("train", "--multirun", "reward=judge", "+reward.judge.key=hush", "seed=1,2")
+@pytest.mark.parametrize("key", ["+reward.judge.key", "reward.judge.key_variable"])
+def test_a_sweep_writes_down_no_key(key, refused, tmp_path):
+    message = refused("train", "--multirun", "reward=judge", f"{key}=hush", "seed=1,2")
     assert "key_variable" in message
     assert "hush" not in message
     assert not list(tmp_path.iterdir())

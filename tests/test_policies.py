@@ -14,6 +14,8 @@ from PIL import Image
 import rlcap
 from rlcap import RlcapError
 from rlcap.data.scenes import make_scenes
+from rlcap.envs import CaptionVectorEnv
+from rlcap.hardware import Hardware
 from rlcap.loading import list_presets
 from rlcap.modeling.prefix_tree import PrefixTree
 from rlcap.policies.attend import Attend
@@ -21,6 +23,7 @@ from rlcap.policies.attend_hard import HardAttend
 from rlcap.policies.guided import Guided
 from rlcap.text.vocabulary import WordVocabulary
 from rlcap.training.job import find_policy
+from rlcap.training.learner import Learner
 
 OWN = f"{Path(__file__).resolve().parents[1] / 'examples' / 'own_policy.py'}:GRUCaptioner"
 ATTENDING = ["updown", "attend", "attend_hard", "guided", "transformer"]
@@ -82,6 +85,23 @@ class Forgets(find_policy(OWN)):
         return {"hidden": context["image"] * self.scale}
 
 
+class HidesItsNeeds(find_policy(OWN)):
+    needs_regions = False
+
+
+class TiedAndMasked(find_policy(OWN)):
+    def __init__(self, vocabulary, feature_sizes, width):
+        super().__init__(vocabulary, feature_sizes, width)
+        self.again = self.query
+        self.register_buffer("mask", torch.nn.Transformer.generate_square_subsequent_mask(3))
+
+
+def test_tied_weights_and_masks_can_be_saved():
+    assert len(rlcap.check_policy(TiedAndMasked, {"width": 8}, data=DATA)) == 9
+    with pytest.raises(RlcapError, match=r"policy\.width has no default"):
+        rlcap.check_policy(TiedAndMasked, data=DATA)
+
+
 class Crashes(find_policy(OWN)):
     def start(self, context):
         return {}
@@ -96,6 +116,7 @@ class Crashes(find_policy(OWN)):
         (IgnoresTemperature, "any temperature"),
         (LosesGradient, "gradients"),
         (Forgets, "state_dict"),
+        (HidesItsNeeds, "failed while checking"),
         (Crashes, "failed while checking.*KeyError"),
     ],
 )
@@ -173,6 +194,30 @@ def test_guides_come_from_the_nearest_training_images_but_never_the_images_own()
     # Images 0 and 7 are one photograph, and so are 5 and 9.
     found = map(set, guides_of(policy, data, [0, 7, 3, 8, 9]))
     assert list(found) == [{"w1", "w2"}, {"w1", "w2"}, {"w2", "w1"}, {"w4", "w3"}, {"w4", "w3"}]
+
+
+def test_the_guide_steers_attention_and_the_bonus_spreads_it():
+    policy, batch = build(Guided, entropy_bonus=0.5).eval(), DATA.batch(torch.tensor([1]), CPU)
+    actions, looks, scores = pad([[3, 4, 0]]), [], []
+    for guide in ([3, 3, 0], [5, 4, 0]):
+        policy.bank.forward = lambda batch, guide=guide: torch.tensor([[guide]])
+        tree = PrefixTree.reading(policy, batch, torch.tensor([0]), actions, keep_states=True)
+        looks.append(policy.attention(tree.state))
+        scores.append(tree.log_probs(actions))
+    assert (looks[0] - looks[1]).abs().max() > 1e-3
+    assert (scores[0] - scores[1]).abs().max() > 1e-4
+    spread = torch.distributions.Categorical(looks[1]).entropy().sum()
+    torch.testing.assert_close(policy.penalty(tree, scores[1]), -0.5 * spread)
+
+
+@pytest.mark.parametrize("policy", ATTENDING)
+def test_every_trainer_has_a_gradient_for_it(policy):
+    env = CaptionVectorEnv(data=DATA, vocabulary=WORDS)
+    settings = {"steps": 2, "batch_size": 3, "temperature": 1}
+    critics = rlcap.MIXER, rlcap.PolicyGradient, rlcap.PPO
+    for trainer in [rlcap.GRPO(**settings), *(k(critic_warm_up=0, **settings) for k in critics)]:
+        learner = Learner(build(find_policy(policy)), env, trainer, Hardware.choose("cpu"), 0)
+        assert all(learner.step(n).curves["train/gradient_norm"] > 0 for n in range(2))
 
 
 def test_guides_are_ranked_by_their_consensus():
@@ -264,4 +309,4 @@ def test_a_run_of_an_own_policy_opens_only_when_its_code_is_named(data, cli, ref
     assert cli("compare", "a", "b", "--policy", mine)[0] == 0
     Path("mine, [é].py").unlink()
     assert cli("words", "b", "red", "--policy", "b/policy_source.py:GRUCaptioner")[0] == 0
-    assert cli("check", "b/policy_source.py:GRUCaptioner")[1].count("ok") >= 9
+    assert cli("check", "b/policy_source.py:GRUCaptioner", "policy.width=8")[1].count("ok") >= 9

@@ -113,6 +113,36 @@ def test_the_chat_template_decides_how_a_caption_begins_and_ends(tiny_model):
     assert vocabulary.decode(vocabulary.encode("A red square.")) == "A red square."
 
 
+def test_a_space_or_an_image_token_in_the_prompt_changes_nothing(tiny_model, tmp_path):
+    template = shutil.copytree(tiny_model("smolvlm"), tmp_path / "spaced") / "chat_template.jinja"
+    template.write_text(template.read_text().replace("'Assistant:'", "'Assistant: '"))
+    plain = build(tiny_model("smolvlm"), prompt="Describe it")
+    spaced = build(str(template.parent), prompt="<image> Describe it")
+    assert spaced.prompter.text == plain.prompter.text
+    assert spaced.vocabulary.encode("a red square") == plain.vocabulary.encode("a red square")
+
+
+def test_a_config_file_can_ask_for_the_trainers_own_default(tiny_model, cli, refused):
+    Path("photos/.hidden").mkdir(parents=True)
+    for name in ("0", "1", "2", ".hidden/0"):
+        DATA.open_image(0).save(f"photos/{name}.png")
+    Path("pay.py").write_text("def pay(ended):\n    return list(map(float, ended))\n")
+    Path("conf/exp").mkdir(parents=True)
+    Path("conf/exp/mine.yaml").write_text("# @package _global_\ntrainer:\n  batch_size: 32\n")
+    start = "train", "--config-dir", "conf", "+exp=mine", "policy=pretrained", "data=photos"
+    start += f"policy.model={tiny_model('blip')}", "reward.cider.fn=pay.py:pay", "trainer.steps=0"
+    assert cli(*start, "out=run")[0] == 0
+    settings = Run("run").config["trainer"]
+    assert (settings["batch_size"], settings["learning_rate"]) == (32, 1e-4)
+    assert len(rlcap.open_data("photos").examples) == 3
+
+    Path("photos/3.png").write_bytes(Path("photos/0.png").read_bytes()[:200])
+    assert "3.png" in refused(*start, "out=broken")
+    assert not Path("broken").exists()
+    Path("photos/test.txt").write_text("0.png")
+    assert "would ignore test.txt" in refused(*start, "out=listed")
+
+
 def test_a_photograph_is_encoded_once_and_only_trained_weights_are_copied(tiny_model, monkeypatch):
     policy, calls = build(tiny_model("smolvlm")), []
     encode = Prompter.__call__
@@ -195,7 +225,7 @@ def test_it_learns_from_photographs_alone_and_its_export_writes_the_same(
 
     assert cli("export", "run", "exported")[0] == 0
     usage = re.search("```python\n(.*)```", Path("exported/README.md").read_text(), re.S)[1]
-    for result in rlcap.caption("run", "photos")[:4]:
+    for result in rlcap.caption("run", "photos", precision="fp32")[:4]:
         exec(usage, names := {"folder": "exported", "photograph": result["image"]})
         assert names["caption"] == result["caption"]
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -158,6 +159,42 @@ def test_transfer_to_data_with_other_words(warm, scene_files, cli):
     cli(*start, "trainer.steps=30", "new_words=true", "out=taught")
     said = " ".join(rlcap.evaluate("taught", metrics="rouge").captions).split()
     assert said.count("disc") > 10 > said.count("circle")
+
+
+def test_transfer_makes_room_for_longer_captions_and_takes_their_guides(scene_files, data, cli):
+    text = (scene_files / "captions.jsonl").read_text()
+    Path("long.jsonl").write_text(text.replace('."', " and so on" * 5 + '."'))
+    rlcap.prepare("long.jsonl", "long", images=scene_files / "images", encoder="pixels")
+    short = "trainer=xe", "trainer.steps=0"
+    cli("train", f"data={data}", "policy=guided", "policy.width=8", *short, "out=a")
+    cli("train", "init=a", "data=long", "new_words=true", "policy.guides=2", *short, "out=b")
+    assert Run("b").max_length == Run("a").max_length + 15
+    assert Run("b").vocabulary.encode("so")[0] in weights("b")["bank.captions"]
+
+
+def test_a_run_notices_another_grid(scene_files, cli, refused):
+    given = scene_files / "captions.jsonl", "--images", scene_files / "images", "--out", "data"
+    cli("prepare", *given, "--encoder", "pixels", "--grid", 2)
+    small = "policy=updown", "policy.width=8", "trainer=xe", "trainer.steps=0"
+    cli("train", "data=data", *small, "out=run")
+    shutil.rmtree("data")
+    cli("prepare", *given, "--encoder", "pixels", "--grid", 1)
+    assert "has changed" in refused("evaluate", "run")
+    assert "not what" in refused("train", "resume=run")
+    assert "--grid 2" in cli("evaluate", "run", "--data", "data", "--metrics", "rouge")[2]
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("new_words=no", "true or false"),
+        ("encoder_rate=0.1", "goes with tune_encoder"),
+        ("policy.depth=1", "not a setting"),
+        ("policy=nic,own.py:Own", "a sweep takes only"),
+    ],
+)
+def test_bad_settings_beside_init(override, message, warm, refused):
+    assert message in refused("train", f"init={warm.run}", override)
 
 
 @pytest.mark.parametrize(("encoder", "policy"), [("siglip", "updown"), ("resnet", "nic")])

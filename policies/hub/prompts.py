@@ -31,16 +31,16 @@ class Prompter:
         self.processor, self._source = source.processor(), source
         if hasattr(self.processor.image_processor, "do_image_splitting"):
             self.processor.image_processor.do_image_splitting = split_images
+        mark = str(getattr(self.processor, "image_token", ""))
         if self.processor.chat_template:
-            parts = [
-                {"type": "image"},
-                {"type": "text", "text": DEFAULT_PROMPT if prompt is None else prompt},
-            ]
+            text = DEFAULT_PROMPT if prompt is None else prompt.replace(mark, "").strip()
+            parts = [{"type": "image"}, {"type": "text", "text": text}]
             self._chat = [{"role": "user", "content": parts}]
-            self.text = self.processor.apply_chat_template(self._chat, add_generation_prompt=True)
+            text = self.processor.apply_chat_template(self._chat, add_generation_prompt=True)
         else:  # The caption goes on from the prompt.
-            mark, text = str(getattr(self.processor, "image_token", "")), prompt or ""
-            self._chat, self.text = [], text if mark in text else mark + text
+            self._chat, text = [], prompt or ""
+            text = text if mark in text else mark + text
+        self.text: str = text.rstrip(" ")  # A space belongs to the subword that follows it.
         # A template that writes the first token itself must not get a second.
         first = self.processor.tokenizer.bos_token
         self.adds_special_tokens = not (self._chat and first and self.text.startswith(first))

@@ -79,8 +79,11 @@ class TokenTree:
             return self._vectors.new_empty(len(owners), 0), Tips(nodes, None)
         groups = Groups(owners, len(self))
         sees = torch.cat([tips.sees, F.one_hot(groups.ranks).bool()], 1)
-        given = map(groups.pad, (self._language.embed(tokens), positions, sees))
-        states, self._cache = self._language.read(*given, self._images, self._cache)  # type: ignore[call-arg]
+        vectors, positions, mask = map(groups.pad, (self._language.embed(tokens), positions, sees))
+        mask[:, :, 0] = True  # Some kernels give NaN for padding that sees nothing.
+        states, self._cache = self._language.read(
+            vectors, positions, mask, self._images, self._cache
+        )
         return self._language.finish(groups.pack(states)), Tips(nodes, sees)
 
     def replay(self) -> Tensor | None:

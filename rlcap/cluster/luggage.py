@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from ray import cloudpickle
 
 from rlcap.data.dataset import Dataset
@@ -92,12 +91,11 @@ def _open_here(source: str, fingerprint: str, per_graph: bool) -> Dataset:
 
 def pack(data: Dataset, **things: Any) -> bytes:
     """For `unpack`, once the user's code is installed. Data that is only in memory goes whole."""
-    is_stored = isinstance(data.features.pooled, np.memmap)
     stored = StoredData(data.source, data.fingerprint, data.features.graphs is not None)
     for kind in filter(is_from_file, map(type, things.values())):
         cloudpickle.register_pickle_by_value(sys.modules[kind.__module__])
     try:
-        things["data"] = stored if is_stored else data
+        things["data"] = stored if data.is_stored else data
         return cloudpickle.dumps({name: cloudpickle.dumps(one) for name, one in things.items()})
     except Exception as error:
         raise RlcapError(

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -32,6 +34,8 @@ def check_policy(
     """
     kind = find_policy(policy)
     dataset = kind.examples_of(make_scenes(40, 0, 0) if data is None else open_data(data))
+    if not kind.needs_regions:  # As for a new photograph.
+        dataset = replace(dataset, features=replace(dataset.features, grid=None, regions=None))
     settings = kind.settle(with_defaults(kind, settings or {}, "policy"))
     vocabulary = kind.own_vocabulary(settings) or WordVocabulary.build(dataset.training_captions)
     with torch.random.fork_rng([]):
@@ -161,7 +165,9 @@ class _Trial:
     @torch.no_grad()
     def _saved(self) -> bool:
         loaded = self._build()
-        Checkpoint(self._policy.state_dict(), {}).load_into(loaded, Path("state_dict"))
+        with TemporaryDirectory() as folder:
+            Checkpoint(self._policy.state_dict(), {}).save(path := Path(folder, "weights"))
+            Checkpoint.load(path).load_into(loaded, path)
         twins, given = (
             (loaded.eval(), deepcopy(self._policy)),
             (self._batch, self._owners, self._actions),

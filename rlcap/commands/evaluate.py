@@ -60,6 +60,8 @@ def evaluate(
     )
     require_range("--ranking", 2 if ranking is None else ranking, 2, whole=True)
     policies = load_policies(runs, checkpoint, hardware.device)
+    if ranking and per_graph and not any(one.needs_graphs for one in policies):
+        raise RlcapError("with --per-graph, an image would be ranked against itself; leave it out")
     datasets = [one.open_data(data) for one in runs]
     training = None
     if datasets[0].fingerprint == runs[0].data_fingerprint:

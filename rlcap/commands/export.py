@@ -14,17 +14,18 @@ logger = logging.getLogger(__name__)
 _USAGE = """# An image captioner, tuned with rlcap
 
 ```python
-from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers.image_utils import load_image
 
 processor = AutoProcessor.from_pretrained(folder)
 model = AutoModelForImageTextToText.from_pretrained(folder)
 inputs = processor(
-    images=[Image.open(photograph).convert("RGB")],
+    images=[load_image(photograph)],
     text=[{text!r}],
     add_special_tokens={adds_special_tokens},
     return_tensors="pt",
 )
+# Some models, such as BLIP, use their saved settings only when handed them.
 tokens = model.generate(**inputs, generation_config=model.generation_config)
 written = tokens[0, inputs["input_ids"].shape[1]{less} :]
 caption = processor.decode(written, skip_special_tokens=True).strip()
@@ -47,7 +48,8 @@ def export(
             f"{opened.policy_target}"
         )
     opened.policy_settings["frozen_format"] = "fp32"  # In bfloat16, merging would round it away.
-    tuned = opened.load_policy(checkpoint)
+    tuned = opened.new_policy()
+    update = opened.load_weights(tuned, checkpoint).progress["step"]
     assert isinstance(tuned, Pretrained)
     model, prompter, vocabulary = tuned.network.model, tuned.prompter, tuned.vocabulary
     model = model.merge_and_unload() if hasattr(model, "peft_config") else model
@@ -67,5 +69,7 @@ def export(
         model.save_pretrained(scratch)
         prompter.processor.save_pretrained(scratch)
         (scratch / "README.md").write_text(usage, encoding="utf-8")
-    logger.info(f"Wrote {folder}. Its README.md shows how to caption with it.")
+    logger.info(f"Wrote {folder}, from update {update}. Its README.md shows how to use it.")
+    if not update:
+        logger.warning("That is the model as the run began; --checkpoint last takes the latest.")
     return folder

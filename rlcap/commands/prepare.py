@@ -26,7 +26,7 @@ from rlcap.folders import PathLike, new_folder
 from rlcap.graphs.asg import Box
 from rlcap.hardware import Hardware
 from rlcap.vision.encoders import encode_files, load_encoder
-from rlcap.vision.images import image_size
+from rlcap.vision.images import image_size, open_image, try_images
 
 logger = logging.getLogger(__name__)
 
@@ -86,6 +86,7 @@ def prepare(
         graphs, regions = index_graphs(example.graphs for example in examples)
         description = None
         if encoder == NO_ENCODER:
+            try_images(open_image, photographs)
             new_array(folder, "pooled", len(examples), 0)
         elif not features:
             name = encoder or DEFAULT_ENCODER

@@ -14,6 +14,7 @@ import torch
 from rlcap.data.dataset import Dataset
 from rlcap.data.store import DataLike, open_data
 from rlcap.envs import CaptionVectorEnv
+from rlcap.envs.batched import natural_length
 from rlcap.errors import RlcapError, require_range
 from rlcap.folders import PathLike, require_vacant
 from rlcap.hardware import Hardware
@@ -36,6 +37,7 @@ from rlcap.training.loop import Loop
 from rlcap.training.outcome import Outcome
 from rlcap.training.run import UNSAVED, Run
 from rlcap.training.transfer import vocabulary_for, widen
+from rlcap.vision.images import try_images
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +61,7 @@ def train(
     min_count: int | None = None,
     new_words: bool = False,
     tune_encoder: int | None = None,
-    encoder_rate: float = 1e-5,
+    encoder_rate: float | None = None,
     validate_every: int | None = None,
     checkpoint_every: int | None = None,
     workers: int = 1,
@@ -81,6 +83,12 @@ def train(
     parent = None if init is None else Run(init, policy)
     kind, settings = _choose_policy(policy, policy_settings or {}, parent)
     tune_encoder = _blocks_to_tune(tune_encoder, kind, parent)
+    if encoder_rate is None:
+        encoder_rate = parent.config["encoder_rate"] if parent and parent.tuned_blocks else 1e-5
+    elif not tune_encoder:
+        raise RlcapError("encoder_rate goes with tune_encoder, the number of blocks to train")
+    if new_words not in (True, False):
+        raise RlcapError(f"new_words must be true or false, not {new_words!r}")
     is_wanted = warm_start and (warm_start.given or not kind.is_pretrained)
     if not is_wanted or parent or not trainer.needs_warm_start:
         warm_start = None
@@ -102,11 +110,16 @@ def train(
         if not new_words and min_count not in (None, parent.config["min_count"]):
             raise RlcapError(f"init= keeps the vocabulary of {init}, so min_count cannot change")
         min_count = parent.config["min_count"] if min_count is None else min_count
-        max_length = parent.max_length if max_length is None else max_length
     whole, dataset = dataset, kind.examples_of(dataset)
     vocabulary = vocabulary or vocabulary_for(
         whole, parent.vocabulary if parent else None, new_words, min_count
     )
+    if parent and max_length is None:
+        max_length = parent.max_length
+        if dataset.has_captions and dataset.fingerprint != parent.data_fingerprint:
+            max_length = max(max_length, natural_length(dataset, vocabulary))
+    if kind.is_pretrained or tune_encoder:
+        _try_photographs(whole)
     for stage in filter(None, (warm_start, trainer)):
         if stage.needs_references:
             dataset.require_captions(type(stage).__name__, "use scst, grpo or ppo, with init=")
@@ -168,7 +181,7 @@ def resume(
     elif any(t["fn"] is None or UNSAVED in str(t) for t in config["reward"].values()):
         raise RlcapError(f"{run} got its reward in Python; call rlcap.resume(run, reward=...)")
     dataset = open_data(opened.data if data is None else data)
-    if dataset.fingerprint != opened.data_fingerprint:
+    if not opened.was_trained_on(dataset):
         raise RlcapError(
             f"the data {dataset.source} is not what {run} was trained on; "
             f"to train on it, start a new run with init={run}"
@@ -198,13 +211,21 @@ def _choose_policy(
             raise RlcapError(
                 f"{parent.folder} holds a {parent.policy_target}, not a {target_of(named)}"
             )
-        given = {**parent.policy_settings, **given}
+        kept = parent.policy_settings
+        # A revision belongs to its model.
+        is_other = given.get("model", kept.get("model")) != kept.get("model")
+        given = {k: v for k, v in kept.items() if k != "revision" or not is_other} | dict(given)
     settings = kind.settle(with_defaults(kind, given, "policy"))
-    if parent and settings.get("model") != parent.policy_settings.get("model"):
-        logger.warning(
-            f"{parent.folder} was tuned from another model; its weights fit only a copy."
-        )
+    for name in kind.weights_depend_on if parent else ():
+        if settings[name] != kept[name]:
+            logger.warning(f"The weights of init= were trained with policy.{name}={kept[name]}.")
     return kind, settings
+
+
+def _try_photographs(data: Dataset) -> None:
+    """Those of prepared data have been read, but may have moved. A bare folder's have not."""
+    if data.open_image:
+        try_images(data.open_image, range(len(data.examples) if not data.is_stored else 1))
 
 
 def _blocks_to_tune(asked: int | None, kind: type[Policy], parent: Run | None) -> int:
@@ -261,8 +282,10 @@ def _first_policy(job: Job, kind: type[Policy], data: Dataset, env: CaptionVecto
             checkpoint = widen(checkpoint, len(parent.vocabulary), untrained)
         policy.image_encoder = encoder if parent.tuned_blocks else None
         checkpoint.load_into(policy, parent.checkpoint_path("best"))
+        if data.fingerprint != parent.data_fingerprint:
+            policy.transfer_to(data)
     else:
-        policy.calibrate(data)
+        policy.to(env.device if kind.is_pretrained else "cpu").calibrate(data)
     policy.image_encoder = encoder
     return policy.to(env.device)
 

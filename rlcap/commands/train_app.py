@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from importlib.resources import files
+from itertools import product
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -23,6 +24,7 @@ from rlcap.allocator import keep_freed_memory
 from rlcap.errors import RlcapError
 from rlcap.folders import require_vacant
 from rlcap.loading import list_presets, read_preset
+from rlcap.text.files import read_text
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +42,7 @@ def run_app(arguments: list[str]) -> None:
     _refuse_shadowed_configs(arguments)
     _refuse_secrets(arguments)
     sweeping = bool({"-m", "--multirun"} & set(arguments))
-    arguments = [_protect_path(argument, sweeping) for argument in _name_own_policy(arguments)]
+    arguments = [_protect_path(argument, sweeping) for argument in _open_policy(arguments)]
     refusals: list[RlcapError] = []
 
     @hydra.main("pkg://rlcap.configs", "train", version_base="1.3")
@@ -99,6 +101,7 @@ def _run_job(config: DictConfig) -> None:
     if state.mode == RunMode.MULTIRUN and not settings["out"]:
         settings["out"] = state.runtime.output_dir
     # What the user left alone comes from `init=`, or may be the policy's to choose.
+    given |= _keys_in_own_configs(state)
     for key in ("trainer", "warm_start"):
         if isinstance(settings.get(key), dict):
             settings[key] = _chosen(key, "trainer", settings[key], given | {f"{key}._target_"})
@@ -117,23 +120,44 @@ def _chosen(key: str, group: str, config: dict[str, Any], given: set[str]) -> di
     return {k: v for k, v in config.items() if f"{key}.{k}" in given or v != preset.get(k, ...)}
 
 
+def _keys_in_own_configs(state: Any) -> set[str]:
+    """What the user's config files set, whether they stand in a group or at the top."""
+    folders = [Path(one.path) for one in state.runtime.config_sources if one.schema == "file"]
+    names = {f"{g.partition('@')[0]}/{o}": g for g, o in state.runtime.choices.items()}
+    keys = set()
+    for folder, (name, group) in product(folders, (names | {state.job.config_name: ""}).items()):
+        if (file := folder / f"{name.removesuffix('.yaml')}.yaml").is_file():
+            for key, value in (yaml.safe_load(read_text(file)) or {}).items():
+                keys.add(f"{group.rpartition('@')[2]}.{key}")
+                if isinstance(value, dict):
+                    keys.update(f"{key}.{inner}" for inner in value)
+    return keys
+
+
 def _refuse_secrets(arguments: list[str]) -> None:
     """Hydra prints a sweep's overrides and writes them down before any job can object."""
     for argument in arguments:
+        key, _, value = argument.partition("=")
+        if key.endswith(".key_variable") and value.strip("'\"") not in (*os.environ, "null"):
+            raise RlcapError(
+                f"{key.lstrip('+')} takes the name of a variable that is set, never a key"
+            )
         if _SECRET.match(argument):
             raise RlcapError(
-                f"{argument.partition('=')[0].lstrip('+')} would put a secret in the run's config; "
+                f"{key.lstrip('+')} would put a secret in the run's config; "
                 "keep it in an environment variable, and name that in reward.judge.key_variable"
             )
 
 
-def _name_own_policy(arguments: list[str]) -> list[str]:
-    """`policy=file.py:Class` takes the place of the group, and its settings need no `+`."""
-    if not any(map(_OWN_POLICY.fullmatch, arguments)):
+def _open_policy(arguments: list[str]) -> list[str]:
+    """`policy=file.py:Class` takes the group's place. Its settings, and `init`'s, need no `+`."""
+    if not any(_OWN_POLICY.fullmatch(one) or one.startswith("init=") for one in arguments):
         return arguments
     rewritten = []
     for argument in arguments:
         if own := _OWN_POLICY.fullmatch(argument):
+            if "," in own[1] and not Path(own[1].rpartition(":")[0]).expanduser().is_file():
+                raise RlcapError(f"{argument} names no file; a sweep takes only our policies")
             rewritten += ["~policy", f"+policy._target_={_quote(own[1])}"]
         else:
             rewritten.append(f"++{argument}" if argument.startswith("policy.") else argument)

@@ -81,7 +81,7 @@ class Batch:
             return as_regions(torch.from_numpy(grid[self._images]).to(self.device, torch.float32))
         regions, starts = self.features.regions, self.features.region_starts
         if regions is None or starts is None:
-            raise RlcapError(f"this data has no regions; {HOW_TO_GET_REGIONS}")
+            raise RlcapError("a policy that reads regions must set `needs_regions`")
         images = [torch.tensor(regions[starts[i] : starts[i + 1]]) for i in self._images]
         padded = pad_sequence(images, batch_first=True)
         real = torch.arange(padded.shape[1]) < torch.tensor([[len(image)] for image in images])
@@ -162,6 +162,11 @@ class Dataset:
         return _PerGraph.of(self)
 
     @property
+    def is_stored(self) -> bool:
+        """Whether `rlcap prepare` wrote it."""
+        return isinstance(self.features.pooled, np.memmap)
+
+    @property
     def has_captions(self) -> bool:
         """All of its examples have references, or none has."""
         return bool(self.examples[0].captions)
@@ -188,7 +193,7 @@ class Dataset:
     def fingerprint(self) -> str:
         """Changes when any record does, or any of a sample of the stored features."""
         digest, pooled = hashlib.sha256(), self.features.pooled
-        if isinstance(pooled, np.memmap):  # Features made afresh vary in the last bit by machine.
+        if self.is_stored:  # Features made afresh vary in the last bit by machine.
             digest.update(pooled[:: len(pooled) // 256 + 1].tobytes())
         for example in self.examples:
             parts = example.image, example.captions, example.split, example.columns

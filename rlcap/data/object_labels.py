@@ -1,8 +1,9 @@
 """Which objects each image shows: COCO instances files, JSON maps, or a column of the data."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 from unicodedata import normalize
 
@@ -22,9 +23,18 @@ class ObjectLabels:
     categories: set[str] = field(default_factory=set)
     """Every label that was looked for, where the source lists them."""
 
+    files: dict[str, str] = field(default_factory=dict)
+    """The file name that goes with an id, where the source gives both."""
+
     def find(self, example: Example) -> set[str] | None:
         """File names come first, since the ids of two files may be unrelated."""
-        names = example.image, _file_name(example.image), str(example.image_id)
+        names, image_id = [example.image, _file_name(example.image)], str(example.image_id)
+        ours, theirs = (
+            PurePosixPath(n).stem for n in (example.image, self.files.get(image_id, ""))
+        )
+        # COCO 2014's names end with those of 2017.
+        if example.image == image_id or ours.endswith(theirs) or theirs.endswith(ours):
+            names.append(image_id)
         return next((self.by_name[name] for name in names if name in self.by_name), None)
 
 
@@ -110,6 +120,9 @@ def _add_coco(labels: ObjectLabels, document: dict[str, Any], path: Path) -> Non
         if category not in categories:
             raise RlcapError(f'{place}: no entry of "categories" has the id {category}')
         images[image_id].add(categories[category])
+    labels.files |= {image_id: name for name, image_id in files}
+    holders = Counter(_file_name(name) for name, _ in files)
+    files += [(_file_name(name), n) for name, n in files if holders[_file_name(name)] == 1]
     for name, image_id in [*files, *zip(images, images, strict=True)]:
         labels.by_name.setdefault(name, set()).update(images[image_id])
 

@@ -13,7 +13,7 @@ from rlcap.text.files import numbered_lines, read_text
 logger = logging.getLogger(__name__)
 
 # train.txt, val2017.txt, karpathy_val.txt, Flickr_8k.devImages.txt and the like.
-_LIST_NAME = re.compile(
+LIST_NAME = re.compile(
     rf"(?:.*[._-])?({'|'.join(SPLIT_NAMES)})(?:[._-]?(?:images|list|names|ids|\d+))?\.txt", re.I
 )
 _MOST_HELD_OUT = 5000
@@ -59,7 +59,7 @@ def _apply_lists(examples: list[Example], caption_file: Path) -> bool:
     used: list[str] = []
     foreign: list[str] = []
     for file in sorted(caption_file.parent.iterdir()):
-        match = _LIST_NAME.fullmatch(file.name)
+        match = LIST_NAME.fullmatch(file.name)
         if match and file.name != caption_file.name and not file.name.startswith("."):
             applies = _apply_list(file, SPLIT_NAMES[match[1].lower()], by_name)
             (used if applies else foreign).append(file.name)

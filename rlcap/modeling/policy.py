@@ -34,6 +34,8 @@ class Policy(nn.Module, ABC):
     """Whether it reads photographs in place of features, and needs no warm start."""
     has_penalty: ClassVar[bool] = False
     """Whether cross-entropy training adds its `penalty`."""
+    weights_depend_on: ClassVar[tuple[str, ...]] = ()
+    """Settings that change what its weights mean, but not their shapes."""
     rows_at_once: ClassVar[int] = 512
     """How many captions a command decodes or scores in one batch."""
 
@@ -93,6 +95,9 @@ class Policy(nn.Module, ABC):
 
     def calibrate(self, data: Dataset) -> None:
         """Take statistics from the training split, once, before training from scratch."""
+
+    def transfer_to(self, data: Dataset) -> None:
+        """Called in place of `calibrate` when `init=` brings it to other data."""
 
     def see(self, batch: Batch) -> Batch:
         """What `encode` is given."""

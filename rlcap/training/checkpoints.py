@@ -1,6 +1,7 @@
 """Checkpoints: tensors and JSON in one safetensors file, so that opening one runs nothing."""
 
 import json
+import math
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,9 +25,14 @@ class Checkpoint:
     def save(self, path: Path) -> None:
         parts = {"weights": self.weights, "optimizer": self.optimizer, "learner": self.learner}
         tensors = {f"{p}/{k}": v.contiguous() for p in parts for k, v in parts[p].items()}
+        storages = set()
         for name, tensor in tensors.items():
-            if name.startswith("weights") and not tensor.isfinite().all():
+            # Minus infinity passes, since masks are made of it.
+            if name.startswith("weights") and not (tensor < math.inf).all():
                 raise RlcapError(f"{name} is not finite, so {path} was not written")
+            if tensor.untyped_storage().data_ptr() in storages:  # safetensors refuses tied weights.
+                tensors[name] = tensor.clone()
+            storages.add(tensor.untyped_storage().data_ptr())
         try:
             with replacing(path) as scratch:
                 save_file(tensors, scratch, {"progress": json.dumps(self.progress)})

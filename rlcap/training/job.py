@@ -140,6 +140,9 @@ def with_defaults(kind: type, settings: Mapping[str, Any], key: str) -> dict[str
             raise RlcapError(f"{key}.{name} is not a setting (there are: {', '.join(known)})")
         if isinstance(defaults.get(name), bool) and settings[name] not in (True, False):
             raise RlcapError(f"{key}.{name} must be true or false, not {settings[name]!r}")
+    named = (p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
+    if missing := {*named} & {*known} - {*defaults, *settings}:
+        raise RlcapError(f"{key}.{min(missing)} has no default; give it a value")
     return defaults | dict(settings)
 
 

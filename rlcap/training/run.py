@@ -190,7 +190,7 @@ class Run:
     def open_data(self, data: DataLike = None) -> Dataset:
         """The run's own data, unchanged, or else `data`, whose features must suit the policy."""
         dataset = open_data(self.data if data is None else data)
-        if data is None and dataset.fingerprint != self.data_fingerprint:
+        if data is None and not self.was_trained_on(dataset):
             raise RlcapError(
                 f"the data {dataset.source} has changed since {self.folder} was trained on it; "
                 "to use it all the same, name it as the data"
@@ -199,6 +199,9 @@ class Run:
         self._check_fits(dataset)
         return dataset
 
+    def was_trained_on(self, data: Dataset) -> bool:
+        return data.fingerprint == self.data_fingerprint and self._has_its_grid(data)
+
     def note_moved_data(self, source: str) -> None:
         self.data = self.config["data"] = source
         _write_config(self.folder, self.config)
@@ -206,9 +209,17 @@ class Run:
     def _settings(self) -> dict[str, Any]:
         return with_defaults(self.policy_class(), self.policy_settings, "policy")
 
+    def _has_its_grid(self, data: Dataset) -> bool:
+        return not self.policy_class().needs_regions or data.features.grid_side == self.grid_side
+
     def _check_fits(self, data: Dataset) -> None:
         if self.policy_class().is_pretrained:
             return
+        if not self._has_its_grid(data):
+            logger.warning(
+                f"{self.folder} was trained with --grid {self.grid_side}, and {data.source} has "
+                f"--grid {data.features.grid_side}."
+            )
         same_encoder = not self.encoder or not data.encoder or self.encoder == data.encoder
         used = [
             k for k in self.feature_sizes if k != "regions" or self.policy_class().needs_regions

@@ -1,13 +1,17 @@
 """Opening photographs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from rlcap.errors import RlcapError
+from rlcap.errors import RlcapError, name_some
+
+T = TypeVar("T")
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"})
 
@@ -40,10 +44,26 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise RlcapError(f"cannot read the image {path}: {error}") from error
 
 
+def try_images(open_one: Callable[[T], object], which: Sequence[T]) -> None:
+    """Name the broken photographs together, before any long work."""
+
+    def problem(one: T) -> str | None:
+        try:
+            open_one(one)
+        except RlcapError as error:
+            return str(error)
+        return None
+
+    with ThreadPoolExecutor() as pool:
+        if problems := list(filter(None, pool.map(problem, which))):
+            raise RlcapError(name_some(problems))
+
+
 def find_images(folder: Path) -> list[Path]:
-    """Every photograph in or below `folder`, by name. Hidden files are left out."""
+    """Every photograph in or below `folder`, by name. Hidden files and folders are left out."""
     return sorted(
         path
         for path in folder.rglob("*")
-        if path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
+        if path.suffix.lower() in IMAGE_SUFFIXES
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     )
