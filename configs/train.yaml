@@ -4,7 +4,7 @@ defaults:
   - policy: nic
   - trainer: scst
   - trainer@warm_start: xe
-  - reward: cider
+  - reward: cider  # left alone, vqa for answers
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 

@@ -17,7 +17,7 @@ from rlcap.errors import RlcapError, require_range
 from rlcap.rewards.episodes import spell
 from rlcap.rewards.reward import Reward, examples_for
 from rlcap.rewards.specs import RewardLike, parse_reward
-from rlcap.text.vocabulary import Vocabulary, WordVocabulary
+from rlcap.text.vocabulary import Vocabulary
 
 Observation = dict[str, Tensor]
 
@@ -56,7 +56,7 @@ class CaptionVectorEnv(VectorEnv):
             self.data.require_captions(
                 "a new vocabulary", "give the vocabulary of a trained policy"
             )
-        self.vocabulary = vocabulary or WordVocabulary.build(self.data.training_captions)
+        self.vocabulary = vocabulary or self.data.build_vocabulary(bool(self.data.features.ocr))
         if max_length is None:
             max_length = natural_length(self.data, self.vocabulary)
         require_range("max_length", max_length, 1, whole=True)
@@ -80,7 +80,7 @@ class CaptionVectorEnv(VectorEnv):
 
     def captions(self) -> list[str]:
         """The text so far."""
-        return spell(self.vocabulary, self.actions)
+        return spell(self.vocabulary, self.actions, self.data.features, self._examples)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

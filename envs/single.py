@@ -10,6 +10,7 @@ from gymnasium.error import ResetNeeded
 from rlcap.data.store import DataLike
 from rlcap.envs.batched import CaptionVectorEnv, Observation, read_options
 from rlcap.rewards.specs import RewardLike
+from rlcap.text.copying import CopyVocabulary
 from rlcap.text.vocabulary import Vocabulary
 
 
@@ -18,7 +19,8 @@ class CaptionEnv(gymnasium.Env):
 
     Actions
         `Discrete(len(vocabulary))`. `vocabulary.end` ends the caption. The tokens that
-        `action_masks()` rules out are written as a word that matches nothing.
+        `action_masks()` rules out are written as a word that matches nothing. Where the data
+        has OCR tokens, `vocabulary.first_slot + n` copies the example's token n.
     Observations
         `example`, the image's index in `data`; `token`, the last action or `vocabulary.start`;
         and `position`, the number of actions so far. `WithFeatures` adds the image's features.
@@ -53,7 +55,7 @@ class CaptionEnv(gymnasium.Env):
         self.action_space = self._batch.single_action_space
         self.observation_space = self._batch.single_observation_space
         self.render_mode = render_mode
-        self._writing = False
+        self._writing, self._example = False, 0
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -65,7 +67,7 @@ class CaptionEnv(gymnasium.Env):
             for value in read_options(options, "example", "prefix")
         )
         observation, _ = self._batch.reset(options={"examples": example, "prefix": prefix})
-        self._writing = True
+        self._writing, self._example = True, int(observation["example"])
         return _first(observation), {}
 
     def step(self, action: Any) -> tuple[dict[str, np.int64], float, bool, bool, dict[str, Any]]:
@@ -81,7 +83,9 @@ class CaptionEnv(gymnasium.Env):
 
     def action_masks(self) -> np.ndarray:
         """Which actions are worth taking."""
-        return ~np.isin(np.arange(len(self.vocabulary)), self.vocabulary.banned)
+        own = self.data.features.bind(self.vocabulary, self._example)
+        useless = own.idle if isinstance(own, CopyVocabulary) else []
+        return ~np.isin(np.arange(len(own)), [*own.banned, *useless])
 
     def render(self) -> Any:
         """The caption so far."""

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rlcap.modeling.layers import Linear
-from rlcap.modeling.regions import Groups, Memory
+from rlcap.modeling.regions import Groups, Memory, padding_of
 from rlcap.modeling.unroll import at_least_float32
 
 
@@ -29,8 +29,11 @@ class EncoderLayer(nn.Module):
     def forward(self, regions: Tensor, images: Groups, real: Tensor) -> Tensor:
         projected = images.pad(self.own_input(self.own_norm(regions)))
         seen = self.attend(*projected.chunk(3, 2), attn_mask=real[:, None, None])
-        regions = regions + self.dropout(self.own_output(images.pack(seen)))
-        return regions + self.dropout(self.feedforward(regions))
+        return self.finish(regions, images.pack(seen))
+
+    def finish(self, rows: Tensor, seen: Tensor) -> Tensor:
+        rows = rows + self.dropout(self.own_output(seen))
+        return rows + self.dropout(self.feedforward(rows))
 
     def attend(self, *parts: Tensor, **masking: Tensor | bool) -> Tensor:
         """From queries, keys and values, each [groups, places, width]."""
@@ -73,3 +76,30 @@ class DecoderLayer(EncoderLayer):
         seen = images.pack((attention @ memory.values).transpose(1, 2).flatten(2))
         words = words + self.dropout(self.image_output(seen))
         return words + self.dropout(self.feedforward(words)), before, attention
+
+
+class JointLayer(EncoderLayer):
+    """One layer for inputs, which see each other, and for words, which also see earlier words."""
+
+    def read_inputs(self, rows: Tensor, examples: Groups, real: Tensor) -> tuple[Tensor, Memory]:
+        queries, keys, values = examples.pad(self.own_input(self.own_norm(rows))).chunk(3, 2)
+        seen = self.attend(queries, keys, values, attn_mask=real[:, None, None])
+        values, keys = (self.by_head(part).contiguous() for part in (values, keys))
+        memory = Memory(values, keys, padding_of(real)[:, None, None])
+        return self.finish(rows, examples.pack(seen)), memory
+
+    def read_word(
+        self, words: Tensor, cache: Tensor, memory: Memory, examples: Groups
+    ) -> tuple[Tensor, Tensor]:
+        """`cache` has the keys and values of each row's earlier words, and gains this one's."""
+        query, new = self.own_input(self.own_norm(words)).tensor_split([words.shape[1]], 1)
+        query = query * (words.shape[1] / self.heads) ** -0.5
+        cache = torch.cat([cache, new[:, None]], 1)
+        keys, values = map(self.by_head, cache.chunk(2, 2))
+        on_inputs = self.by_head(examples.pad(query)) @ memory.keys.mT + memory.padding
+        on_words = (self.by_head(query[:, None]) @ keys.mT)[:, :, 0]
+        weights = torch.cat([examples.pack(on_inputs.transpose(1, 2)), on_words], 2).softmax(2)
+        on_inputs, on_words = weights.tensor_split([memory.keys.shape[2]], 2)
+        seen = examples.pad(on_inputs).transpose(1, 2) @ memory.values
+        seen = examples.pack(seen.transpose(1, 2)) + (on_words[:, :, None] @ values)[:, :, 0]
+        return self.finish(words, seen.flatten(1)), cache

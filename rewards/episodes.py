@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from rlcap.data.dataset import Dataset
+from rlcap.data.dataset import Dataset, Features
 from rlcap.data.example import Example
 from rlcap.errors import RlcapError
 from rlcap.graphs.asg import Graph
@@ -44,7 +44,15 @@ class Setting:
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        return INPUTS if self.data.features.graphs is None else (*INPUTS, "graphs")
+        features = self.data.features
+        asked = features.questions
+        optional = {
+            "graphs": features.graphs,
+            "questions": asked,
+            "answers": asked,
+            "ocr_tokens": features.ocr,
+        }
+        return (*INPUTS, *(name for name, table in optional.items() if table))
 
     def require_references(self) -> None:
         self.data.require_captions("it", "reward=similarity and reward=judge need none")
@@ -64,7 +72,7 @@ class Setting:
     @cached_property
     def word_ids(self) -> Any:
         """Each action's word id, where actions are words. The last entry is for padding."""
-        if not isinstance(self.vocabulary, WordVocabulary):
+        if type(self.vocabulary) is not WordVocabulary:
             return None
         ids = [UNKNOWN] * self.vocabulary.first_word
         ids[self.vocabulary.end] = END
@@ -126,6 +134,16 @@ class Episodes:
         return [record.graphs[0] for record in self._records]
 
     @property
+    def questions(self) -> list[str]:
+        return [record.questions[0].text for record in self._records]
+
+    answers = references
+
+    @property
+    def ocr_tokens(self) -> list[list[str]]:
+        return [[token.word for token in record.ocr or ()] for record in self._records]
+
+    @property
     def ended(self) -> list[bool]:
         return (self.actions == self.setting.vocabulary.end).any(1).tolist()
 
@@ -155,10 +173,16 @@ class Episodes:
 
     @cached_property
     def _captions(self) -> list[str]:
-        return spell(self.setting.vocabulary, self.actions)
+        setting = self.setting
+        return spell(setting.vocabulary, self.actions, setting.data.features, self.indices)
 
 
-def spell(vocabulary: Vocabulary, actions: Tensor) -> list[str]:
-    """The text of each row of actions, which are padded with -1."""
+def spell(
+    vocabulary: Vocabulary, actions: Tensor, features: Features, examples: Tensor
+) -> list[str]:
+    """The text of each row of actions, which are padded with -1. Each has one of `examples`."""
     silent = (-1, vocabulary.end)
-    return [vocabulary.decode([a for a in row if a not in silent]) for row in actions.tolist()]
+    return [
+        features.bind(vocabulary, example).decode([a for a in row if a not in silent])
+        for row, example in zip(actions.tolist(), examples.tolist(), strict=True)
+    ]

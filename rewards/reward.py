@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -10,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from rlcap.data.dataset import Dataset
 from rlcap.rewards.episodes import Episodes, Setting
 from rlcap.rewards.specs import RewardLike, TermSpec, parse_reward
-from rlcap.rewards.term import Term, needs_graphs
+from rlcap.rewards.term import Term, needs
 from rlcap.text.vocabulary import Vocabulary
 
 
@@ -24,10 +25,11 @@ class Rewards:
 
 
 def examples_for(terms: Mapping[str, TermSpec], data: Dataset) -> Dataset:
-    """`data`, with one example a graph if a term asks for `graphs` and no column has that name."""
-    for name, spec in terms.items():
-        if needs_graphs(name, spec) and not any("graphs" in e.columns for e in data.examples):
-            return data.per_graph(f"the reward {name!r}")
+    """`data` by graph or by question, if a term asks for those and no column has their name."""
+    views = {"graphs": data.per_graph, "questions": data.per_question, "answers": data.per_question}
+    for (name, spec), (input, view) in product(terms.items(), views.items()):
+        if needs(name, spec, input) and not any(input in e.columns for e in data.examples):
+            data = view(f"the reward {name!r}")
     return data
 
 

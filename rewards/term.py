@@ -97,16 +97,16 @@ class Term:
         return torch.tensor(numbers, dtype=torch.float32)
 
 
-def needs_graphs(name: str, spec: TermSpec) -> bool:
-    """Whether a term cannot do without `graphs`. That must be known before any term is built."""
+def needs(name: str, spec: TermSpec, input: str) -> bool:
+    """Whether a term cannot do without an input. That must be known before any term is built."""
     with _building(name):
         called = spec.load()
         if inspect.isclass(called):
             called = called.forward if issubclass(called, torch.nn.Module) else called.__call__
         elif isinstance(called, torch.nn.Module):
             called = called.forward
-        asked = inspect.signature(called).parameters.get("graphs")
-    return asked is not None and asked.default is asked.empty and "graphs" not in spec.settings
+        asked = inspect.signature(called).parameters.get(input)
+    return asked is not None and asked.default is asked.empty and input not in spec.settings
 
 
 @contextmanager

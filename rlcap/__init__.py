@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rlcap.errors import RlcapError
 
 if TYPE_CHECKING:
+    from rlcap.commands.answer import answer
     from rlcap.commands.caption import caption
     from rlcap.commands.check_policy import check_policy
     from rlcap.commands.compare import compare
@@ -38,6 +39,7 @@ _HOMES = {
     "RLlibPPO": "training.rllib",
     "SCST": "training.scst",
     "WordHead": "modeling.head",
+    "answer": "commands.answer",
     "caption": "commands.caption",
     "check_policy": "commands.check_policy",
     "compare": "commands.compare",
@@ -63,6 +65,7 @@ __all__ = [
     "RLlibPPO",
     "RlcapError",
     "WordHead",
+    "answer",
     "caption",
     "check_policy",
     "compare",

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import rlcap
-from rlcap.defaults import DEFAULT_ENCODER, DEFAULT_GRID, METRICS
+from rlcap.defaults import ANSWER_METRICS, DEFAULT_ENCODER, DEFAULT_GRID, METRICS
 from rlcap.errors import RlcapError
 from rlcap.folders import require_new_file
 
@@ -82,6 +82,11 @@ def _caption(run: str, images: list[str], as_json: bool, **options: Any) -> None
     results = rlcap.caption(run, *images, **options)
     lines = (f"{result['image']}\t{result['caption']}" for result in results)
     print(json.dumps(results, indent=2) if as_json else "\n".join(lines))
+
+
+def _answer(run: str, image: str, questions: list[str], as_json: bool, **options: Any) -> None:
+    results = rlcap.answer(run, image, *questions, **options)
+    print(json.dumps(results, indent=2) if as_json else "\n".join(r["answer"] for r in results))
 
 
 def _compare(runs: list[str], as_json: bool, plot: Path | None, **options: Any) -> None:
@@ -158,7 +163,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     printing.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
     scoring.add_argument(
-        "--metrics", help=f"any of {','.join(METRICS)} (default: all that can run)"
+        "--metrics", help=f"any of {','.join(METRICS | ANSWER_METRICS)} (default: all that can run)"
     )
     scoring.add_argument(
         "--objects",
@@ -176,7 +181,7 @@ def _parser() -> argparse.ArgumentParser:
         "captions",
         metavar="CAPTIONS",
         nargs="?",
-        help="a JSON Lines, COCO, Karpathy, Flickr token or Visual Genome file; an asg2cap folder",
+        help="a file of captions or questions, in any known format; an asg2cap folder",
     )
     add("--images", metavar="DIR", help="the photographs")
     add(
@@ -194,6 +199,15 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--entities", metavar="PATH", help="Flickr30k Entities, for graphs: a folder or an archive")
     add("--box-features", metavar="DIR", help="the HDF5 files of the asg2cap layout")
+    add("--questions", metavar="FILE", help="VQA v2's questions, beside its annotations")
+    add(
+        "--ocr",
+        nargs="?",
+        const=True,
+        default=False,
+        metavar="FILE",
+        help="OCR tokens, for M4C; with no file, read the photographs",
+    )
     add("--seed", type=int, default=0, help="draws any split that is not given (default: 0)")
 
     shared = opening, printing, hardware
@@ -232,13 +246,21 @@ def _parser() -> argparse.ArgumentParser:
         help="save a picture of the captions, graphs and attention (default: captions.png)",
     )
 
+    add("--ocr", metavar="FILE", help="tokens for M4C, in place of the OCR engine's")
+
+    add = command("answer", _answer, "answer questions about a photograph", one_run, *shared)
+    add("image", metavar="IMAGE")
+    add("questions", metavar="QUESTION", nargs="+")
+    add("--ocr", metavar="FILE", help="tokens, in place of the OCR engine's")
+    add("--beam", type=int, default=1, help="beam width (default: 1, greedy)")
+
     add = command("compare", _compare, "compare runs in a table and a plot", on_data, *shared)
     add(
         "runs", metavar="RUN", nargs="+", help="a run or a --multirun folder; the first is the base"
     )
     add("--split", default="val", choices=("train", "val", "test"), help="(default: val)")
     add("--beam", type=int, default=1, help="beam width (default: 1, greedy)")
-    add("--metric", default="CIDEr", help="any score of `rlcap evaluate` (default: CIDEr)")
+    add("--metric", help="any score of `rlcap evaluate` (default: CIDEr, or VQA for answers)")
     add("--plot", type=Path, metavar="FILE", help="save the curves as a PNG, SVG or PDF")
 
     add = command(

@@ -4,6 +4,7 @@ DEFAULT_GRID = 7
 NO_ENCODER = "none"
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
 
+ANSWER_METRICS = {"vqa": "rlcap.rewards.answers.VqaAccuracy", "anls": "rlcap.rewards.answers.Anls"}
 METRICS = {
     "bleu": "rlcap.rewards.bleu.Bleu",
     "rouge": "rlcap.rewards.rouge.RougeL",

@@ -73,12 +73,13 @@ class StoredData:
     source: str
     fingerprint: str
     per_graph: bool
+    per_question: bool
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _open_here, (self.source, self.fingerprint, self.per_graph)
+        return _open_here, (self.source, self.fingerprint, self.per_graph, self.per_question)
 
 
-def _open_here(source: str, fingerprint: str, per_graph: bool) -> Dataset:
+def _open_here(source: str, fingerprint: str, per_graph: bool, per_question: bool) -> Dataset:
     advice = "every node needs the same data at that path"
     try:
         data = open_data(source)
@@ -86,12 +87,13 @@ def _open_here(source: str, fingerprint: str, per_graph: bool) -> Dataset:
         raise RlcapError(f"on a worker, {error}; {advice}") from error
     if data.fingerprint != fingerprint:
         raise RlcapError(f"a worker has other data in {source}; {advice}")
-    return data.per_graph() if per_graph else data
+    return data.per_graph() if per_graph else data.per_question() if per_question else data
 
 
 def pack(data: Dataset, **things: Any) -> bytes:
     """For `unpack`, once the user's code is installed. Data that is only in memory goes whole."""
-    stored = StoredData(data.source, data.fingerprint, data.features.graphs is not None)
+    views = bool(data.features.graphs), bool(data.features.questions)
+    stored = StoredData(data.source, data.fingerprint, *views)
     for kind in filter(is_from_file, map(type, things.values())):
         cloudpickle.register_pickle_by_value(sys.modules[kind.__module__])
     try:

@@ -2,23 +2,22 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
 from rlcap.commands.opening import EnsembleLike, as_one, load_policies, open_runs
-from rlcap.data.dataset import Batch, Features
-from rlcap.data.graph_table import GraphEntry, GraphTable, index_graphs
+from rlcap.commands.photographs import describe, photographs_at, require_task
+from rlcap.data.dataset import Batch
+from rlcap.data.graph_table import index_graphs
 from rlcap.decoding.attention import attention_by_word, trace_attention
 from rlcap.decoding.decoder import Decoder
 from rlcap.errors import RlcapError
 from rlcap.folders import PathLike, require_new_file
-from rlcap.graphs.asg import Box, Graph
+from rlcap.graphs.asg import Graph
 from rlcap.graphs.asg_json import parse_graph, read_graphs
 from rlcap.hardware import Hardware
 from rlcap.modeling.policy import Policy
@@ -26,8 +25,7 @@ from rlcap.rewards.episodes import spell
 from rlcap.training.job import PolicyLike
 from rlcap.training.run import Run
 from rlcap.vision.drawing import attention_panel, caption_panel, contact_sheet, graph_panel
-from rlcap.vision.encoders import encode_files, load_encoder
-from rlcap.vision.images import find_images, image_size, open_image
+from rlcap.vision.images import image_size, open_image
 
 GraphLike = PathLike | Graph | Mapping[str, Any]
 
@@ -41,6 +39,7 @@ def caption(
     ensemble: EnsembleLike = None,
     policy: PolicyLike | None = None,
     graph: GraphLike | Sequence[GraphLike] | None = None,
+    ocr: PathLike | None = None,
     draw: PathLike | None = None,
     checkpoint: str = "best",
     device: str = "auto",
@@ -52,18 +51,12 @@ def caption(
     `decoding` takes the settings of `Decoder`. With `n_best` or `samples`, a photograph has
     several entries, each with its `log_probability`. A graph policy needs a `graph` for each
     photograph, or several for one, which then gets a caption for each. `draw` names a new picture
-    of the results.
+    of the results. `ocr` is a file of tokens for M4C, in place of the OCR engine's.
     """
     runs, hardware = open_runs(run, ensemble, policy), Hardware.choose(device, precision)
     decoder = Decoder(**decoding)
-    for one in runs:
-        if one.encoder is None and not one.policy_class().is_pretrained:
-            raise RlcapError(
-                f"{one.folder} was trained on ready-made features, so it has no encoder for "
-                "photographs; prepare their features as a data set and use "
-                "`rlcap evaluate --data --output`"
-            )
-    files = [file for image in images for file in _files(Path(image))]
+    require_task(runs, answering=False)
+    files = [file for image in images for file in photographs_at(Path(image))]
     if not files:
         return []
     entries, regions = index_graphs(_graphs_by_photograph(runs, graph, files))
@@ -72,14 +65,14 @@ def caption(
         _check_picture(draw := Path(draw).expanduser(), len(owners) * decoder.count)
 
     policies = load_policies(runs, checkpoint, hardware.device)
-    features = _encode(runs, files, entries, regions, hardware)
+    features = describe(runs, files, hardware, ocr, entries, regions)
     model = as_one(policies, features)
     actions, log_probs = decoder(
         model, features[0], torch.arange(len(owners)), runs[0].max_length, hardware
     )
     found = log_probs.isfinite()
     examples, actions = found.nonzero()[:, 0].cpu(), actions[found]
-    captions = spell(model.vocabulary, actions)
+    captions = spell(model.vocabulary, actions, features[0], examples)
 
     if draw is not None:
         batch = Batch(features[0], examples, hardware.device)
@@ -89,32 +82,6 @@ def caption(
         among_several = {"log_probability": log_prob} if decoder.count > 1 else {}
         results.append({"image": str(owners[example]), "caption": text, **among_several})
     return results
-
-
-def _encode(
-    runs: Sequence[Run],
-    files: Sequence[Path],
-    entries: Sequence[GraphEntry],
-    regions: Sequence[Sequence[Box]],
-    hardware: Hardware,
-) -> list[Features]:
-    """Each run's features. Runs with one encoder share them."""
-    plain = Features(np.empty((len(files), 0)), photograph=lambda index: open_image(files[index]))
-    attends = any(run.policy_class().needs_regions for run in runs)
-    keys = ["" if r.policy_class().is_pretrained else str((r.encoder, r.grid_side)) for r in runs]
-    made = {"": plain}
-    for key, run in zip(keys, runs, strict=True):
-        if key not in made and run.encoder:
-            encoder, side = load_encoder(hardware, **run.encoder), run.grid_side if attends else 0
-            encoded = encode_files(encoder, files, regions, hardware.device, side)
-            pooled, in_boxes, grids = zip(*encoded, strict=True)
-            made[key] = replace(
-                plain,
-                pooled=np.stack(pooled),
-                graphs=GraphTable(entries, np.concatenate(in_boxes)) if entries else None,
-                grid=np.stack(grids) if side else None,
-            )
-    return [made[key] for key in keys]
 
 
 def _panels(
@@ -135,16 +102,9 @@ def _panels(
             [(word, weights.reshape(grid.shape[1:3])) for word, weights in own] for own in looks
         )
         return map(attention_panel, photographs, cells)
-    return map(caption_panel, photographs, spell(model.vocabulary, actions))
-
-
-def _files(path: Path) -> list[Path]:
-    if not path.exists():
-        raise RlcapError(f"{path} does not exist")
-    files = find_images(path) if path.is_dir() else [path]
-    if not files:
-        raise RlcapError(f"{path} holds no photographs")
-    return files
+    return map(
+        caption_panel, photographs, spell(model.vocabulary, actions, batch.features, batch.indices)
+    )
 
 
 def _graphs_by_photograph(

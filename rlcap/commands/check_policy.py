@@ -12,12 +12,12 @@ from torch import Tensor
 
 from rlcap.data.dataset import Dataset
 from rlcap.data.scenes import make_scenes
+from rlcap.data.signs import make_signs
 from rlcap.data.store import DataLike, open_data
 from rlcap.decoding.beam import beam_search
 from rlcap.errors import RlcapError
 from rlcap.modeling.policy import Policy
 from rlcap.modeling.prefix_tree import PrefixTree
-from rlcap.text.vocabulary import WordVocabulary
 from rlcap.training.checkpoints import Checkpoint
 from rlcap.training.job import PolicyLike, find_policy, with_defaults
 
@@ -33,11 +33,12 @@ def check_policy(
     Returns the rules that it keeps. The first that it breaks raises `RlcapError`.
     """
     kind = find_policy(policy)
-    dataset = kind.examples_of(make_scenes(40, 0, 0) if data is None else open_data(data))
-    if not kind.needs_regions:  # As for a new photograph.
+    make = make_signs if kind.reads_text else make_scenes
+    dataset = kind.examples_of(make(40, 0, 0) if data is None else open_data(data))
+    if not (kind.needs_regions or kind.reads_text):  # As for a new photograph.
         dataset = replace(dataset, features=replace(dataset.features, grid=None, regions=None))
     settings = kind.settle(with_defaults(kind, settings or {}, "policy"))
-    vocabulary = kind.own_vocabulary(settings) or WordVocabulary.build(dataset.training_captions)
+    vocabulary = kind.own_vocabulary(settings) or dataset.build_vocabulary(kind.reads_text)
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
         trial = _Trial(lambda: kind(vocabulary, dataset.features.sizes, **settings), dataset)
@@ -84,7 +85,9 @@ class _Trial:
         self._batch = self._data.batch(self._examples, policy.eval().device)
         vocabulary, rows = policy.vocabulary, []
         for place, index in enumerate(self._examples.tolist()):
-            spelled = vocabulary.encode(self._data.examples[index].captions[0])
+            spelled = self._data.features.bind(vocabulary, index).encode(
+                self._data.examples[index].captions[0]
+            )
             words = [action for action in spelled if action not in vocabulary.banned]
             for kept in (words[: _LENGTH - 1 - place], words[:2], words[:0:-1][:3]):
                 rows.append(([*kept, vocabulary.end] + [-1] * _LENGTH)[:_LENGTH])

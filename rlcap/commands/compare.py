@@ -27,6 +27,8 @@ _SCORES = {
     "bleu": ["Bleu_4", "Bleu_3", "Bleu_2", "Bleu_1"],
     "rouge": ["ROUGE_L"],
     "meteor": ["METEOR"],
+    "vqa": ["VQA"],
+    "anls": ["ANLS"],
     "spice": ["SPICE_fast", *(f"SPICE_fast_{name}" for name in _SPICE_CATEGORIES)],
 }
 _GRAPH_SCORES = ["graph_coverage", "G_object", "G_attribute", "G_relation", "G_sum", *DIVERSITY]
@@ -36,7 +38,7 @@ def compare(
     *runs: PathLike,
     policy: PolicyLike | None = None,
     split: str = "val",
-    metric: str = "CIDEr",
+    metric: str | None = None,
     data: DataLike = None,
     per_graph: bool = False,
     beam: int = 1,
@@ -48,8 +50,9 @@ def compare(
 
     The split is `val` by default, since comparing is choosing.
     """
-    family, metric = _find_score(metric)
     opened = _open_runs(runs, checkpoint, policy)
+    usual = "VQA" if "questions" in opened[0].feature_sizes else "CIDEr"
+    family, metric = _find_score(usual if metric is None else metric)
     per_graph = _check_pairing(opened, split, data, per_graph)
     if metric in _GRAPH_SCORES and not per_graph:
         raise RlcapError(f"{metric} is a score of graphs; give --per-graph")

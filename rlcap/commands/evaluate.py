@@ -73,11 +73,15 @@ def evaluate(
     examples = dataset.split(split)
     if metrics or perplexity or ranking:
         dataset.require_captions("that score", "--output writes the policy's own")
-    scorers = [split_scorer(dataset, split, choose_metrics(metrics))]
+    if (answers := bool(dataset.features.questions)) and objects:
+        raise RlcapError(f"--objects is for captions, and {run} answers questions")
+    if ranking and policies[0].reads_text:
+        raise RlcapError("--ranking cannot move a caption that copies words to another image")
+    scorers = [split_scorer(dataset, split, choose_metrics(metrics, answers))]
     if objects or synonyms:
         scorers.append(chair_scorer([dataset.examples[i] for i in examples], objects, synonyms))
     actions, _ = decoder(model, dataset.features, examples, runs[0].max_length, hardware)
-    captions = spell(model.vocabulary, actions[:, 0])
+    captions = spell(model.vocabulary, actions[:, 0], dataset.features, examples)
 
     scores = {name: score for scorer in scorers for name, score in scorer(captions).items()}
     ranks = {}
@@ -92,7 +96,10 @@ def evaluate(
     report.signatures |= dict.fromkeys(ranks, f"ranking|examples:{len(examples[:ranking])}")
     if table := dataset.features.graphs:
         report.graphs = [table.entries[index].caption for index in examples.tolist()]
-    report.diagnostics = diagnose(captions, training)
+    if answers:
+        report.questions = [dataset.examples[index].questions[0].id for index in examples.tolist()]
+    else:
+        report.diagnostics = diagnose(captions, training)
     return report
 
 

@@ -3,10 +3,12 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
-from itertools import accumulate, zip_longest
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, chain, zip_longest
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from rlcap.data.asg2cap import Layout
 from rlcap.data.asg2cap_features import copy_layout_features
@@ -17,9 +19,12 @@ from rlcap.data.example import SPLITS, Example
 from rlcap.data.feature_files import copy_features
 from rlcap.data.graph_table import index_graphs
 from rlcap.data.locating import locate_features, locate_images
+from rlcap.data.ocr import read_ocr, recognise_text
 from rlcap.data.photo_folder import read_photographs
+from rlcap.data.questions import add_question_texts
 from rlcap.data.splits import assign_splits
 from rlcap.data.store import new_array, open_data, write_records
+from rlcap.data.text_tables import places_of
 from rlcap.defaults import DEFAULT_ENCODER, DEFAULT_GRID, NO_ENCODER
 from rlcap.errors import RlcapError, require_range
 from rlcap.folders import PathLike, new_folder
@@ -41,6 +46,8 @@ def prepare(
     grid: int | None = None,
     entities: PathLike | None = None,
     box_features: PathLike | None = None,
+    questions: PathLike | None = None,
+    ocr: PathLike | bool = False,
     seed: int = 0,
     device: str = "auto",
     precision: str = "auto",
@@ -54,12 +61,16 @@ def prepare(
     `entities` is Flickr30k Entities, whose boxes give each caption a graph.
     `captions` may be the annotation folder of the asg2cap layout, whose ready features are
     `features` and `box_features`. `seed` draws the splits that the captions do not give.
+    `captions` may also hold questions, whose text VQA v2 keeps in the file `questions`. `ocr` is a
+    file of OCR tokens, or true to read them from the photographs.
     """
     source, out = _path(captions), Path(out).expanduser()
     images, features, entities, box_features = map(
         _path, (images, features, entities, box_features)
     )
-    _check_options(source, images, features, entities, box_features)
+    _check_options(source, features, entities, box_features)
+    if not images and (ocr is True or not (features or ocr or encoder == NO_ENCODER)):
+        raise RlcapError("give a folder of photographs (--images) or of features (--features)")
     for option, value in {"--encoder": encoder, "--grid": grid}.items():
         if features and value is not None:
             raise RlcapError(
@@ -78,6 +89,15 @@ def prepare(
                 "give a caption file, or --images with a folder that holds photographs"
             )
         photographs = locate_images(examples, images) if images else []
+        add_question_texts(examples, _path(questions))
+        if ocr:
+            found = (
+                recognise_text(photographs)
+                if ocr is True
+                else read_ocr(Path(ocr).expanduser(), examples)
+            )
+            for example, tokens in zip(examples, found, strict=True):
+                example.ocr = tokens
         if entities:
             add_entity_graphs(examples, entities)
         if layout and features:  # First, since these files say what frame the boxes are in.
@@ -85,12 +105,13 @@ def prepare(
         _fit_graphs(examples, photographs)
         graphs, regions = index_graphs(example.graphs for example in examples)
         description = None
-        if encoder == NO_ENCODER:
+        if encoder == NO_ENCODER or not (images or features):
             try_images(open_image, photographs)
             new_array(folder, "pooled", len(examples), 0)
         elif not features:
             name = encoder or DEFAULT_ENCODER
-            description = _encode(photographs, regions, name, grid, hardware, folder)
+            boxes = {"boxes": regions, "ocr": [places_of(one.ocr or []) for one in examples]}
+            description = _encode(photographs, boxes, name, grid, hardware, folder)
         elif not layout:
             copy_features(locate_features(examples, features), folder)
         if images is not None:
@@ -99,8 +120,13 @@ def prepare(
         write_records(folder, examples, graphs, description, images)
     counts = Counter(example.split for example in examples)
     sizes = ", ".join(f"{counts[split]:,} {split}" for split in SPLITS)
-    with_graphs = f", with {len(graphs):,} graphs" if graphs else ""
-    logger.info(f"Prepared {out}: {sizes} images{with_graphs}.")
+    extras = {
+        "graphs": len(graphs),
+        "questions": sum(len(example.questions) for example in examples),
+        "OCR tokens": sum(len(example.ocr or ()) for example in examples),
+    }
+    listed = " and ".join(f"{count:,} {kind}" for kind, count in extras.items() if count)
+    logger.info(f"Prepared {out}: {sizes} images{listed and ', with '}{listed}.")
     return open_data(out)
 
 
@@ -110,7 +136,6 @@ def _path(path: PathLike | None) -> Path | None:
 
 def _check_options(
     source: Path | None,
-    images: Path | None,
     features: Path | None,
     entities: Path | None,
     box_features: Path | None,
@@ -130,8 +155,6 @@ def _check_options(
             )
         if entities:
             raise RlcapError(f"{layout}, which has graphs of its own; leave out --entities")
-    if not images and not features:
-        raise RlcapError("give a folder of photographs (--images) or of features (--features)")
 
 
 def _fit_graphs(examples: Sequence[Example], photographs: Sequence[Path]) -> None:
@@ -147,25 +170,27 @@ def _fit_graphs(examples: Sequence[Example], photographs: Sequence[Path]) -> Non
 
 def _encode(
     files: Sequence[Path],
-    regions: Sequence[Sequence[Box]],
+    boxes: Mapping[str, Sequence[Sequence[Box]]],
     name: str,
     side: int,
     hardware: Hardware,
     folder: Path,
 ) -> dict[str, Any]:
+    """`boxes` has, for each array of box features, each image's boxes."""
     encoder = load_encoder(hardware, name)
-    starts = [0, *accumulate(map(len, regions))]
-    encoded = encode_files(encoder, files, regions, hardware.device, side)
+    starts = {kind: [0, *accumulate(map(len, own))] for kind, own in boxes.items() if any(own)}
+    together = [list(chain(*own)) for own in zip(*boxes.values(), strict=True)]
+    encoded = encode_files(encoder, files, together, hardware.device, side)
     for index, (vector, in_boxes, grid) in enumerate(encoded):
         if index == 0:
             pooled = new_array(folder, "pooled", len(files), len(vector))
-            if starts[-1]:
-                boxes = new_array(folder, "boxes", starts[-1], in_boxes.shape[1])
+            arrays = {k: new_array(folder, k, starts[k][-1], in_boxes.shape[1]) for k in starts}
             if side:
                 grids = new_array(folder, "grid", len(files), *grid.shape, dtype=grid.dtype)
         pooled[index] = vector
         if side:
             grids[index] = grid
-        if len(in_boxes):
-            boxes[starts[index] : starts[index + 1]] = in_boxes
+        for kind, array in arrays.items():
+            start, stop = starts[kind][index : index + 2]
+            array[start:stop], in_boxes = np.split(in_boxes, [stop - start])
     return encoder.description

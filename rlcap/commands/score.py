@@ -1,16 +1,17 @@
-"""`rlcap score`: any system's captions against references. It does not import torch."""
+"""`rlcap score`: any system's captions or answers against references. It does not import torch."""
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from rlcap.data.captions import read_captions
 from rlcap.data.example import Example
-from rlcap.data.results import read_results
+from rlcap.data.results import holds_answers, read_answers, read_results
 from rlcap.errors import RlcapError, name_some
 from rlcap.evaluation.diagnostics import diagnose
 from rlcap.evaluation.report import Report
-from rlcap.evaluation.scorer import Scorer, choose_metrics
+from rlcap.evaluation.scorer import Scorer, choose_metrics, score_answers
 from rlcap.folders import PathLike
 from rlcap.rewards.chair import LabelFiles, chair_scorer
 from rlcap.rewards.metric import Score
@@ -42,8 +43,13 @@ def score(
         raise RlcapError("--official cannot be combined with --corpus, --against or --objects")
     if synonyms is not None and objects is None:
         raise RlcapError("--synonyms gives names for object labels, so it needs --objects")
-    chosen = choose_metrics(metrics)
     examples = _read_examples(Path(references))
+    asked = any(example.questions for example in examples)
+    if asked and (not examples[0].captions or holds_answers(Path(results))):
+        if official or corpus or objects:
+            raise RlcapError("--official, --corpus and --objects are for captions, not answers")
+        return _score_answers(Path(results), examples, metrics, against)
+    chosen = choose_metrics(metrics)
     by_index = read_results(Path(results), examples)
     if missing := [str(e.image_id) for i, e in enumerate(examples) if i not in by_index]:
         logger.warning(
@@ -74,6 +80,33 @@ def score(
 
         report = Report.of(image_ids, captions, scores(captions), scores(rival) if rival else None)
     report.diagnostics = diagnose(captions)
+    return report
+
+
+def _score_answers(
+    results: Path,
+    examples: Sequence[Example],
+    metrics: str | Sequence[str] | None,
+    against: PathLike | None,
+) -> Report:
+    chosen = choose_metrics(metrics, for_answers=True)
+    image_ids, questions = zip(
+        *((e.image_id, q) for e in examples for q in e.questions), strict=True
+    )
+    given = read_answers(results, questions)
+    if missing := [str(one.id) for index, one in enumerate(questions) if index not in given]:
+        logger.warning(
+            f"{len(missing):,} of the {len(questions):,} questions have no answer and are not "
+            f"scored: {name_some(missing)}"
+        )
+    scores = partial(score_answers, [questions[index].answers for index in given], chosen)
+    answers, rival = list(given.values()), None
+    if against is not None:
+        if (other := read_answers(Path(against), questions)).keys() != given.keys():
+            raise RlcapError("a paired test needs the same questions in both files")
+        rival = scores([other[index] for index in given])
+    report = Report.of([image_ids[index] for index in given], answers, scores(answers), rival)
+    report.questions = [questions[index].id for index in given]
     return report
 
 

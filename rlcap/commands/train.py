@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from rlcap.data.dataset import Dataset
+from rlcap.data.dataset import SIGNS, Dataset
 from rlcap.data.store import DataLike, open_data
 from rlcap.envs import CaptionVectorEnv
 from rlcap.envs.batched import natural_length
@@ -20,7 +20,8 @@ from rlcap.folders import PathLike, require_vacant
 from rlcap.hardware import Hardware
 from rlcap.modeling.policy import Policy
 from rlcap.modeling.tuned_encoder import TunedEncoder
-from rlcap.rewards.specs import RewardLike, parse_reward
+from rlcap.rewards.reward import examples_for
+from rlcap.rewards.specs import RewardLike, TermSpec, parse_reward
 from rlcap.training.job import (
     Job,
     PolicyLike,
@@ -53,7 +54,7 @@ def train(
     policy_settings: Mapping[str, Any] | None = None,
     trainer: TrainerLike = "scst",
     warm_start: TrainerLike | None = "xe",
-    reward: RewardLike = "cider",
+    reward: RewardLike | None = None,
     seed: int = 0,
     device: str = "auto",
     precision: str = "auto",
@@ -71,6 +72,7 @@ def train(
 
     With `init`, the policy, its vocabulary and its best weights come from that run, and by
     default the data too. Without it, a reinforcement-learning trainer runs `warm_start` first.
+    The reward is by default `cider`, or `vqa` for answers.
     Everything is checked, and the reward is tried, before anything is written.
     """
     folder = Path(out or f"runs/{datetime.now():%Y-%m-%d_%H-%M-%S}").expanduser()
@@ -78,7 +80,7 @@ def train(
     require_range("seed", seed, 0, below=2**63, whole=True)
     trainer = build_trainer(trainer, "trainer")
     warm_start = None if warm_start is None else build_trainer(warm_start, "warm_start")
-    terms, spread = parse_reward(reward), build_ray_settings(ray)
+    terms, spread = None if reward is None else parse_reward(reward), build_ray_settings(ray)
     hardware = _own_hardware(device, precision, uses_ray(workers, spread, trainer))
     parent = None if init is None else Run(init, policy)
     kind, settings = _choose_policy(policy, policy_settings or {}, parent)
@@ -98,7 +100,8 @@ def train(
         warm_start and warm_start.with_defaults(defaults),
     )
 
-    dataset = parent.open_data(data) if parent else open_data(data)
+    usual_data = SIGNS if kind.reads_text else None
+    dataset = parent.open_data(data) if parent else open_data(usual_data if data is None else data)
     if dataset.features.graphs and not kind.needs_graphs:  # The run could not say so again.
         raise RlcapError(f"{kind.__name__} reads no graphs; give it the data without per_graph()")
     vocabulary = kind.own_vocabulary(settings)
@@ -112,7 +115,11 @@ def train(
         min_count = parent.config["min_count"] if min_count is None else min_count
     whole, dataset = dataset, kind.examples_of(dataset)
     vocabulary = vocabulary or vocabulary_for(
-        whole, parent.vocabulary if parent else None, new_words, min_count
+        dataset if kind.reads_text else whole,
+        kind.reads_text,
+        parent.vocabulary if parent else None,
+        new_words,
+        min_count,
     )
     if parent and max_length is None:
         max_length = parent.max_length
@@ -123,6 +130,11 @@ def train(
     for stage in filter(None, (warm_start, trainer)):
         if stage.needs_references:
             dataset.require_captions(type(stage).__name__, "use scst, grpo or ppo, with init=")
+    terms = terms or _usual_reward(dataset)
+    if examples_for(terms, dataset).features.questions and not (
+        kind.reads_text and dataset.features.questions
+    ):
+        raise RlcapError(f"{kind.__name__} reads no questions; policy=m4c does")
     env = CaptionVectorEnv(1, dataset, terms, "train", vocabulary, max_length, hardware.device)
     job = Job(
         data=dataset.source,
@@ -200,6 +212,10 @@ def resume(
         model = _first_policy(job, opened.policy_class(), dataset, env)
     with _learners(job, hardware) as learners:
         return _carry_out(opened, job, model, dataset, env, learners)
+
+
+def _usual_reward(data: Dataset) -> dict[str, TermSpec]:
+    return parse_reward("vqa" if data.features.questions else "cider")
 
 
 def _choose_policy(
@@ -320,8 +336,7 @@ def _warm_up(
     run: Run, job: Job, policy: Policy, data: Dataset, env: CaptionVectorEnv, learners: Learners
 ) -> None:
     """Train `policy` in an ordinary run of its own, inside `run`, and keep its best weights."""
-    # CIDEr judges it. A user's reward, for brevity say, could prefer the untrained model.
-    reward = parse_reward("cider")
+    reward = _usual_reward(data)  # A user's, for brevity say, could prefer the untrained model.
     if job.reward != reward:
         env = CaptionVectorEnv(1, data, reward, "train", env.vocabulary, env.max_length, env.device)
     job = replace(job, warm_start=None, reward=reward, ray=replace(job.ray, reward_actors={}))

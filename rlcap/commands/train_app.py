@@ -105,6 +105,8 @@ def _run_job(config: DictConfig) -> None:
     for key in ("trainer", "warm_start"):
         if isinstance(settings.get(key), dict):
             settings[key] = _chosen(key, "trainer", settings[key], given | {f"{key}._target_"})
+    if settings.get("reward") == read_preset("reward", "cider") and "reward" not in given:
+        settings["reward"] = None
     policy = settings.pop("policy")
     if settings["init"]:
         policy = _chosen(

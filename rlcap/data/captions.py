@@ -1,4 +1,4 @@
-"""Caption files: our JSON Lines, COCO, Karpathy, Visual Genome and Flickr token files."""
+"""Files of captions or questions, recognised by their content."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -8,8 +8,9 @@ from unicodedata import normalize
 
 from rlcap.data.example import Example
 from rlcap.data.fields import require
+from rlcap.data.questions import is_vqa, read_question, read_textvqa, read_vqa
 from rlcap.data.visual_genome import is_visual_genome, read_visual_genome
-from rlcap.errors import RlcapError
+from rlcap.errors import RlcapError, name_some
 from rlcap.graphs.asg import Graph
 from rlcap.graphs.asg_json import parse_graph
 from rlcap.text.files import numbered_lines, parse_json_values, placed_records, read_text
@@ -34,7 +35,13 @@ def read_captions(path: Path) -> list[Example]:
     values = parse_json_values(text, path)
     document = values[0][1] if len(values) == 1 and isinstance(values[0][1], dict) else {}
     placed = placed_records(values, path)
-    if "annotations" in document:
+    if is_vqa(document):
+        records = read_vqa(document, path)
+    elif "data" in document and "image" not in document:
+        records = read_textvqa(document, path)
+    elif "questions" in document and "image" not in document:
+        raise RlcapError(f"{path} has no answers; give VQA's annotations, and this as --questions")
+    elif "annotations" in document:
         records = _read_coco(document, path)
     elif "images" in document:
         records = _read_karpathy(document, path)
@@ -46,14 +53,20 @@ def read_captions(path: Path) -> list[Example]:
 
 
 def _read_native(records: Iterable[tuple[str, Any]]) -> Iterator[Placed]:
-    for place, record in records:
+    for number, (place, record) in enumerate(records):
         image = require(record, "image", place, str).strip()
-        captions = require(record, "captions", place, list, str)
         image_id = require(record, "image_id", place, int, str) if "image_id" in record else image
-        columns = {key: value for key, value in record.items() if key not in _NATIVE_KEYS}
-        captions = [captions] if isinstance(captions, str) else captions
-        graphs = _read_graphs(record, len(captions), place)
-        yield place, Example(image, image_id, captions, _split(record, place), columns, graphs)
+        example = Example(image, image_id, [], _split(record, place))
+        known: tuple[str, ...] = _NATIVE_KEYS
+        if "question" in record and "captions" not in record:
+            example.questions.append(read_question(record, place, default_id=number))
+            known += "question", "answers", "question_id"
+        else:
+            captions = require(record, "captions", place, list, str)
+            example.captions = [captions] if isinstance(captions, str) else captions
+            example.graphs = _read_graphs(record, len(example.captions), place)
+        example.columns = {key: value for key, value in record.items() if key not in known}
+        yield place, example
 
 
 def _read_graphs(record: dict[str, Any], captions: int, place: str) -> list[Graph | None]:
@@ -130,9 +143,13 @@ def merge_records(records: Iterable[Placed], path: Path) -> list[Example]:
     """Check each record's captions, and gather the records of one image."""
     by_image: dict[str, Example] = {}
     by_id: dict[str, Example] = {}
+    places: dict[str, str] = {}
     for place, record in records:
-        if not record.captions:
+        if not record.captions and not record.questions:
             raise RlcapError(f"{place}: {record.image} has no captions")
+        for question in record.questions:
+            if places.setdefault(str(question.id), place) != place:
+                raise RlcapError(f"{place}: the question id {question.id!r} came earlier")
         for caption in record.captions:
             if not isinstance(caption, str) or not caption.strip():
                 raise RlcapError(f"{place}: {caption!r:.60} is not a caption")
@@ -147,8 +164,12 @@ def merge_records(records: Iterable[Placed], path: Path) -> list[Example]:
             if example.graphs or record.graphs:
                 example.graphs = _graphs_of(example) + _graphs_of(record)
             example.captions += record.captions
+            example.questions += record.questions
     if not by_image:
         raise RlcapError(f"{path} holds no captions")
+    bare = [example.image for example in by_image.values() if not example.captions]
+    if 0 < len(bare) < len(by_image):
+        raise RlcapError(f"{path}: some images have captions, but not {name_some(bare)}")
     return list(by_image.values())
 
 

@@ -1,6 +1,8 @@
 """A data set in use: examples, their features, and batches of them."""
 
 import hashlib
+import json
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,8 +17,12 @@ from torch.nn.utils.rnn import pad_sequence
 from rlcap.data.example import Example
 from rlcap.data.graph_batch import GraphBatch
 from rlcap.data.graph_table import HOW_TO_PREPARE, GraphTable
+from rlcap.data.text_tables import OcrBatch, OcrTable, QuestionTable
 from rlcap.errors import RlcapError
+from rlcap.text.copying import CopyVocabulary
+from rlcap.text.vocabulary import Vocabulary, WordVocabulary
 
+SIGNS = "builtin:signs"
 HOW_TO_GET_REGIONS = (
     "prepare it again from --images, which stores a grid, or from --features with one row a region"
 )
@@ -38,14 +44,19 @@ class Features:
     """[images, rows, columns, width]. Its cells serve as regions."""
     photograph: Callable[[int], Image.Image] | None = None
     """Opens an image, where the data has photographs."""
+    questions: QuestionTable | None = None
+    """Set where each example is one question about an image."""
+    ocr: OcrTable | None = None
 
     @property
     def sizes(self) -> dict[str, int]:
         """The width of each kind of feature that is present."""
         boxes = None if self.graphs is None else self.graphs.features
         regions = self.regions if self.grid is None else self.grid
-        kinds = {"pooled": self.pooled, "regions": regions, "boxes": boxes}
-        return {kind: array.shape[-1] for kind, array in kinds.items() if array is not None}
+        ocr = self.ocr.appearance if self.ocr else None
+        kinds = {"pooled": self.pooled, "regions": regions, "boxes": boxes, "ocr": ocr}
+        widths = {kind: array.shape[-1] for kind, array in kinds.items() if array is not None}
+        return widths | ({"questions": 0} if self.questions else {})
 
     @property
     def grid_side(self) -> int:
@@ -54,7 +65,14 @@ class Features:
 
     def images(self, examples: Any) -> Any:
         """The image of an example, or of each in an array."""
-        return examples if self.graphs is None else self.graphs.images[examples]
+        table = self.graphs or self.questions
+        return examples if table is None else table.images[examples]
+
+    def bind(self, vocabulary: Vocabulary, example: int) -> Vocabulary:
+        """The vocabulary of one example, since what a copying action spells depends on that."""
+        if self.ocr and isinstance(vocabulary, CopyVocabulary):
+            return vocabulary.beside(self.ocr.words(self.images(example)))
+        return vocabulary
 
 
 @dataclass(frozen=True)
@@ -94,6 +112,18 @@ class Batch:
             raise RlcapError("a policy that reads graphs must set `needs_graphs`")
         entries = [table.entries[index] for index in self.indices.tolist()]
         return GraphBatch.of(entries, table.features, self.device)
+
+    @cached_property
+    def questions(self) -> list[str]:
+        if self.features.questions is None:
+            raise RlcapError("these examples are no questions; a policy must set `reads_text`")
+        return [self.features.questions.texts[index] for index in self.indices.tolist()]
+
+    @cached_property
+    def ocr(self) -> OcrBatch:
+        if self.features.ocr is None:
+            return OcrTable.of([[]], None).batch([0] * len(self), self.device)
+        return self.features.ocr.batch(self._images.tolist(), self.device)
 
     @cached_property
     def photographs(self) -> list[Image.Image]:
@@ -159,7 +189,33 @@ class Dataset:
 
     @cached_property
     def _per_graph(self) -> "Dataset":
-        return _PerGraph.of(self)
+        return _View.of_graphs(self)
+
+    def per_question(self, asker: str = "this") -> "Dataset":
+        """The same data with one example a question, whose references are its answers."""
+        if not self.has_questions:
+            raise RlcapError(
+                f"{asker} needs questions, and {self.source} has none; prepare a file of them, "
+                f"or try data={SIGNS}"
+            )
+        return self._per_question
+
+    @cached_property
+    def _per_question(self) -> "Dataset":
+        return _View.of_questions(self)
+
+    @cached_property
+    def has_questions(self) -> bool:
+        return any(example.questions for example in self.examples)
+
+    def build_vocabulary(self, copying: bool, min_count: int | None = None) -> WordVocabulary:
+        """From the training split alone."""
+        if not copying:
+            return WordVocabulary.build(self.training_captions, min_count)
+        by_image = defaultdict(list)
+        for index in self.split("train").tolist():
+            by_image[self.examples[index].image] += self.examples[index].captions
+        return CopyVocabulary.of_images(by_image.values(), min_count)
 
     @property
     def is_stored(self) -> bool:
@@ -173,9 +229,10 @@ class Dataset:
 
     def require_captions(self, asker: str, advice: str) -> None:
         if not self.has_captions:
-            raise RlcapError(
-                f"{asker} needs captions, and {self.source} has only photographs; {advice}"
-            )
+            kind = "photographs"
+            if self.has_questions:
+                kind, advice = "questions", "policy=m4c answers those"
+            raise RlcapError(f"{asker} needs captions, and {self.source} has only {kind}; {advice}")
 
     @cached_property
     def training_images(self) -> int:
@@ -198,16 +255,21 @@ class Dataset:
         for example in self.examples:
             parts = example.image, example.captions, example.split, example.columns
             digest.update(ascii(parts).encode())
+            if example.questions or example.ocr:
+                digest.update(json.dumps([example.questions, example.ocr]).encode())
         digest.update(self.graph_digest.encode())
         return digest.hexdigest()[:16]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class _PerGraph(Dataset):
+class _View(Dataset):
+    """A data set with one example for each of its graphs, or of its questions."""
+
     whole: Dataset
+    unit: str
 
     @classmethod
-    def of(cls, whole: Dataset) -> "_PerGraph":
+    def of_graphs(cls, whole: Dataset) -> "_View":
         assert whole.load_graphs
         table, examples = whole.load_graphs(), []
         for image, caption, graph, _ in table.entries:
@@ -217,17 +279,33 @@ class _PerGraph(Dataset):
                 Example(one.image, one.image_id, captions, one.split, one.columns, [graph])
             )
         features = replace(whole.features, graphs=table)
-        return cls(whole.source, examples, features, whole.encoder, whole=whole)
+        return cls(whole.source, examples, features, whole.encoder, whole=whole, unit="graphs")
+
+    @classmethod
+    def of_questions(cls, whole: Dataset) -> "_View":
+        asked = [(image, q) for image, one in enumerate(whole.examples) for q in one.questions]
+        examples = [replace(whole.examples[i], captions=q.answers, questions=[q]) for i, q in asked]
+        table = QuestionTable(np.array([i for i, _ in asked]), [q.text for _, q in asked])
+        features = replace(whole.features, questions=table)
+        return cls(whole.source, examples, features, whole.encoder, whole=whole, unit="questions")
 
     def per_graph(self, asker: str = "this") -> Dataset:
-        return self
+        return self._as("graphs", asker)
+
+    def per_question(self, asker: str = "this") -> Dataset:
+        return self._as("questions", asker)
 
     def split(self, name: str) -> Tensor:
         if not any(example.split == name for example in self.examples):
             self.whole.split(name)
-            raise RlcapError(f"the data {self.source} has no graphs in its {name!r} split")
+            raise RlcapError(f"the data {self.source} has no {self.unit} in its {name!r} split")
         return super().split(name)
 
     @cached_property
     def fingerprint(self) -> str:
         return self.whole.fingerprint
+
+    def _as(self, unit: str, asker: str) -> Dataset:
+        if unit != self.unit:
+            raise RlcapError(f"{asker} needs {unit}, but these examples are {self.unit}")
+        return self

@@ -1,11 +1,23 @@
 """One record of a data set."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from rlcap.graphs.asg import Graph
+from rlcap.graphs.asg import Box, Graph
 
 SPLITS = ("train", "val", "test")
+
+
+class Question(NamedTuple):
+    id: int | str
+    text: str
+    answers: list[str]
+
+
+class OcrToken(NamedTuple):
+    word: str
+    box: Box | None
+    """In fractions of the frame."""
 
 
 @dataclass(slots=True)
@@ -22,3 +34,6 @@ class Example:
     """The record's other keys. Rewards receive them by name."""
     graphs: list[Graph | None] = field(default_factory=list)
     """One for each caption, or none at all. A data set's stay on disk until `per_graph`."""
+    questions: list[Question] = field(default_factory=list)
+    ocr: list[OcrToken] | None = None
+    """The words that the image shows, unless nothing has looked for them."""

@@ -3,7 +3,7 @@
 import itertools
 import math
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -18,7 +18,7 @@ from rlcap.vision.pixels import PixelEncoder
 
 SCENES = "builtin:scenes"
 
-_PICTURE = 128
+PICTURE = 128
 _COLORS = {
     "red": (220, 30, 30),
     "green": (30, 160, 30),
@@ -88,13 +88,13 @@ class Sentence:
         objects = []
         for key in keys:
             *attributes, name = self.words.get(key, key).split()
-            box = self.boxes.get(key, (0, 0, _PICTURE, _PICTURE))
+            box = self.boxes.get(key, (0, 0, PICTURE, PICTURE))
             objects.append(GraphObject(box, tuple(attributes), name))
         relations = [
             GraphRelation(keys.index(subject), keys.index(target), name.format_map(self.words))
             for subject, name, target in self.triples
         ]
-        return Graph(tuple(objects), tuple(relations), (_PICTURE, _PICTURE))
+        return Graph(tuple(objects), tuple(relations), (PICTURE, PICTURE))
 
 
 @lru_cache(maxsize=4)
@@ -102,54 +102,60 @@ def make_scenes(train: int = 2000, val: int = 300, test: int = 300, seed: int = 
     """Draw the scenes and encode them. The features come from the pixels alone."""
     rng = random.Random(seed)
     splits = ["train"] * train + ["val"] * val + ["test"] * test
-    scenes = [_arrange(rng) for _ in splits]
+    scenes = [arrange(rng) for _ in splits]
     examples, sentences = [], []
     for index, (scene, split) in enumerate(zip(scenes, splits, strict=True)):
         name = f"scene-{index:04}.png"
         columns = {"colors": sorted({shape.color for shape in scene})}
         sentences.append(_describe(scene, rng))
         examples.append(Example(name, name, [one.text for one in sentences[-1]], split, columns))
-    encoder = PixelEncoder()
 
-    def encode(boxes: Sequence[Sequence[Box]]) -> list[np.ndarray]:
-        parts = []
-        for start in range(0, len(scenes), 50):
-            pixels = [encoder.resize(_draw(scene)) for scene in scenes[start : start + 50]]
-            pooled, by_image, grids = encoder.encode(pixels, boxes[start : start + 50], grid=2)
-            parts.append((pooled, np.concatenate(by_image), grids))
-        return list(map(np.concatenate, zip(*parts, strict=True)))
+    def photograph(index: int) -> Image.Image:
+        return draw(scenes[index])
 
     def load_graphs() -> GraphTable:
         entries, regions = index_graphs([one.graph() for one in own] for own in sentences)
-        return GraphTable(entries, encode(regions)[1])
+        return GraphTable(entries, encode_pictures(photograph, regions)[1])
 
-    pooled, _, grid = encode([[]] * len(scenes))
-    features = Features(pooled, grid=grid, photograph=lambda index: _draw(scenes[index]))
-    return Dataset(SCENES, examples, features, encoder.description, load_graphs)
+    pooled, _, grid = encode_pictures(photograph, [[]] * len(scenes))
+    features = Features(pooled, grid=grid, photograph=photograph)
+    return Dataset(SCENES, examples, features, PixelEncoder().description, load_graphs)
 
 
-def _arrange(rng: random.Random) -> list[Shape]:
+def encode_pictures(
+    picture: Callable[[int], Image.Image], boxes: Sequence[Sequence[Box]]
+) -> list[np.ndarray]:
+    """The vectors of the pictures, those of all their `boxes`, and their grids."""
+    encoder, parts = PixelEncoder(), []
+    for start in range(0, len(boxes), 50):
+        pixels = [encoder.resize(picture(n)) for n in range(len(boxes))[start : start + 50]]
+        pooled, by_image, grids = encoder.encode(pixels, boxes[start : start + 50], grid=2)
+        parts.append((pooled, np.concatenate(by_image), grids))
+    return list(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def arrange(rng: random.Random) -> list[Shape]:
     """Two or three shapes, each beside another."""
     ring = [(0, 0), (1, 0), (1, 1), (0, 1)]
     first = rng.randrange(4)
     shapes = []
     for step in range(rng.choice((2, 2, 3))):
         cell = ring[(first + step) % 4]
-        x, y = ((place + 0.5) * _PICTURE / 2 + rng.uniform(-3, 3) for place in cell)
+        x, y = ((place + 0.5) * PICTURE / 2 + rng.uniform(-3, 3) for place in cell)
         name, color, size = (rng.choice(list(kind)) for kind in (_SHAPES, _COLORS, _RADII))
         shapes.append(Shape(name, color, size, cell, (x, y)))
     return shapes
 
 
-def _draw(scene: list[Shape]) -> Image.Image:
-    picture = Image.new("RGB", (_PICTURE, _PICTURE), "white")
+def draw(scene: list[Shape], scale: int = 1) -> Image.Image:
+    picture = Image.new("RGB", (scale * PICTURE,) * 2, "white")
     pen = ImageDraw.Draw(picture)
     for shape in scene:
         (x, y), radius = shape.centre, _RADII[shape.size]
         corners, first = _SHAPES[shape.name]
         angles = (math.radians(first + 360 * corner / corners) for corner in range(corners))
         outline = [(x + radius * math.cos(a), y + radius * math.sin(a)) for a in angles]
-        pen.polygon(outline, fill=_COLORS[shape.color])
+        pen.polygon([(scale * x, scale * y) for x, y in outline], fill=_COLORS[shape.color])
     return picture
 
 

@@ -9,18 +9,20 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from rlcap.data.dataset import Dataset, Features
-from rlcap.data.example import Example
+from rlcap.data.dataset import SIGNS, Dataset, Features
+from rlcap.data.example import Example, OcrToken, Question
 from rlcap.data.graph_table import GraphEntry, GraphTable
 from rlcap.data.photo_folder import open_photographs
 from rlcap.data.scenes import SCENES, make_scenes
+from rlcap.data.signs import make_signs
+from rlcap.data.text_tables import OcrTable
 from rlcap.errors import RlcapError
 from rlcap.folders import PathLike
 from rlcap.text.files import numbered_lines, parse_json, read_json, read_text
 from rlcap.text.tokenizer import TOKENIZER
 from rlcap.vision.images import open_image
 
-FORMAT_VERSION = 3  # Format 2 is the same without grids, and format 1 without graphs too.
+FORMAT_VERSION = 3  # Format 2 is the same without grids and text, and 1 without graphs too.
 _RECORD_KEYS = ("image", "image_id", "captions", "split", "columns")
 
 DataLike = Dataset | PathLike | None
@@ -32,6 +34,8 @@ def open_data(data: DataLike = None) -> Dataset:
         return data
     if data is None or data == SCENES:
         return make_scenes()
+    if data == SIGNS:
+        return make_signs()
     folder = Path(data).expanduser().resolve()
     if not (folder / "manifest.json").is_file():
         if folder.is_dir() and (photographs := open_photographs(folder)):
@@ -48,9 +52,11 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
     if manifest["format_version"] > FORMAT_VERSION:
         raise RlcapError(f"the data {folder} was prepared by a newer rlcap; upgrade to open it")
     path = folder / "examples.jsonl"
-    examples = [Example(**parse_json(line, path, n)) for n, line in numbered_lines(read_text(path))]
+    examples = [_example(parse_json(line, path, n)) for n, line in numbered_lines(read_text(path))]
     arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in manifest["arrays"]}
-    box_features = arrays.pop("boxes", None)
+    box_features, appearance = arrays.pop("boxes", None), arrays.pop("ocr", None)
+    if examples[0].ocr is not None:
+        arrays["ocr"] = OcrTable.of([example.ocr or [] for example in examples], appearance)
     for name in arrays.keys() & {"pooled", "grid"}:
         if len(arrays[name]) != len(examples):
             raise ValueError(f"{len(examples)} examples, but features for {len(arrays[name])}")
@@ -71,8 +77,15 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
     return Dataset(str(folder), examples, features, manifest["encoder"], loader, digest)
 
 
+def _example(record: dict[str, Any]) -> Example:
+    example = Example(**record)
+    example.questions = list(map(Question._make, example.questions))
+    example.ocr = example.ocr and [OcrToken(w, box and tuple(box)) for w, box in record["ocr"]]
+    return example
+
+
 def new_array(folder: Path, name: str, *shape: int, dtype: Any = np.float32) -> np.ndarray:
-    """A memory-mapped array that `open_data` finds as `boxes`, or as a field of `Features`."""
+    """A memory-mapped array that `open_data` finds as `boxes`, `ocr` or a field of `Features`."""
     return np.lib.format.open_memmap(folder / f"{name}.npy", "w+", dtype, shape)
 
 
@@ -86,7 +99,9 @@ def write_records(
     """Complete a folder that already holds its arrays."""
     with (folder / "examples.jsonl").open("w", encoding="utf-8") as file:
         for example in examples:
-            file.write(json.dumps({key: getattr(example, key) for key in _RECORD_KEYS}) + "\n")
+            keys = [*_RECORD_KEYS, *["questions"] * bool(example.questions)]
+            keys += ["ocr"] * (example.ocr is not None)
+            file.write(json.dumps({key: getattr(example, key) for key in keys}) + "\n")
     stored = "".join(entry.to_line() for entry in graphs).encode()
     if graphs:
         (folder / "graphs.jsonl").write_bytes(stored)

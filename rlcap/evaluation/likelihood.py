@@ -49,9 +49,13 @@ def ranking_scores(log_probs: Tensor, owners: Tensor) -> dict[str, float]:
 
 def _references(policy: Policy, data: Dataset, examples: Tensor) -> tuple[Tensor, list[Tensor]]:
     """Each one's place in `examples`, and its actions."""
-    vocabulary, own = policy.vocabulary, [data.examples[i].captions for i in examples.tolist()]
-    captions = [torch.tensor([*vocabulary.encode(c), vocabulary.end]) for one in own for c in one]
-    return torch.repeat_interleave(torch.tensor(list(map(len, own)))), captions
+    owners, captions = [], []
+    for owner, index in enumerate(examples.tolist()):
+        vocabulary = data.features.bind(policy.vocabulary, index)
+        for caption in data.examples[index].captions:
+            owners.append(owner)
+            captions.append(torch.tensor([*vocabulary.encode(caption), vocabulary.end]))
+    return torch.tensor(owners), captions
 
 
 @torch.no_grad()

@@ -31,6 +31,8 @@ class Report:
     diagnostics: dict[str, float] = field(default_factory=dict)
     graphs: Sequence[int] = ()
     """Where each caption is for a graph: the place of that graph's caption among its image's."""
+    questions: Sequence[int | str] = ()
+    """Where the captions are answers: the ids of their questions."""
     resampled: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
     """Each score on the bootstrap's draws, which are the same for any report on these images."""
 
@@ -67,6 +69,7 @@ class Report:
         details = {
             "images": len(set(self.image_ids)),
             "graphs": len(self.graphs),
+            "questions": len(self.questions),
             "intervals": self.intervals,
             "differences": {name: asdict(gap) for name, gap in self.differences.items()},
             "diagnostics": self.diagnostics,
@@ -76,8 +79,9 @@ class Report:
         return json.dumps(without_nan(self.scores | present), indent=2)
 
     def write_results(self, path: PathLike) -> None:
-        """The captions, as COCO results."""
-        results = [self._key(row) | {"caption": text} for row, text in enumerate(self.captions)]
+        """The captions as COCO results, or the answers as VQA's."""
+        key = "answer" if self.questions else "caption"
+        results = [self._key(row) | {key: text} for row, text in enumerate(self.captions)]
         with Path(path).open("x", encoding="utf-8") as file:
             json.dump(results, file, indent=1)
 
@@ -88,18 +92,18 @@ class Report:
                 file.write(json.dumps(self._key(row) | without_nan(scores)) + "\n")
 
     def _key(self, row: int) -> dict[str, Any]:
-        return {"image_id": self.image_ids[row]} | (
-            {"graph": self.graphs[row]} if self.graphs else {}
-        )
+        parts = {"image_id": self.image_ids, "graph": self.graphs, "question_id": self.questions}
+        return {key: values[row] for key, values in parts.items() if values}
 
     def __str__(self) -> str:
         signs = ", ".join(
             f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
             for name, value in self.diagnostics.items()
         )
-        graphs = f"{len(self.graphs):,} graphs of " if self.graphs else ""
-        images = f"{len(set(self.image_ids)):,} images"
-        return f"{format_table(self._rows())}\n\n{graphs}{images}: {signs}"
+        units = {"graphs of": self.graphs, "questions on": self.questions}
+        counts = [f"{len(values):,} {unit} " for unit, values in units.items() if values]
+        images = f"{''.join(counts)}{len(set(self.image_ids)):,} images"
+        return f"{format_table(self._rows())}\n\n{images}{signs and ': '}{signs}"
 
     def _rows(self) -> Iterator[list[str]]:
         compared = ["difference", "95% interval", "p"] if self.differences else []

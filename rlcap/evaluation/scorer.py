@@ -4,7 +4,7 @@ import logging
 import pkgutil
 from collections.abc import Sequence
 
-from rlcap.defaults import METRICS
+from rlcap.defaults import ANSWER_METRICS, METRICS
 from rlcap.errors import RlcapError
 from rlcap.rewards.corpus import Candidates, Corpus
 from rlcap.rewards.meteor import JAVA_ADVICE, has_java
@@ -15,19 +15,30 @@ logger = logging.getLogger(__name__)
 References = Sequence[Sequence[str]]
 
 
-def choose_metrics(metrics: str | Sequence[str] | None) -> list[str]:
+def choose_metrics(metrics: str | Sequence[str] | None, for_answers: bool = False) -> list[str]:
     """Check the names asked for. By default, take every metric that can run here."""
+    known = ANSWER_METRICS if for_answers else METRICS
     if metrics is None:
-        if has_java():
-            return list(METRICS)
+        if for_answers or has_java():
+            return list(known)
         logger.info(f"METEOR is left out, since it needs Java: {JAVA_ADVICE}.")
         return [name for name in METRICS if name != "meteor"]
     asked = metrics.split(",") if isinstance(metrics, str) else metrics
     names = [name.strip().lower() for name in asked]
     for name in names or [""]:
-        if name not in METRICS:
-            raise RlcapError(f"there is no metric {name!r}; choose from {', '.join(METRICS)}")
-    return [name for name in METRICS if name in names]
+        if name not in known:
+            kind = "answers" if for_answers else "captions"
+            raise RlcapError(
+                f"there is no metric {name!r} for {kind}; choose from {', '.join(known)}"
+            )
+    return [name for name in known if name in names]
+
+
+def score_answers(
+    references: References, metrics: Sequence[str], answers: Sequence[str]
+) -> dict[str, Score]:
+    built = (pkgutil.resolve_name(ANSWER_METRICS[name])() for name in metrics)
+    return {metric.name: metric.score(answers, references) for metric in built}
 
 
 class Scorer:

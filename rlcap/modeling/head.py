@@ -25,6 +25,10 @@ class Head(nn.Module, ABC):
     def probabilities(self, outputs: Tensor, temperature: float = 1.0) -> Tensor:
         return _softmax(self(outputs), temperature)
 
+    def summary(self, outputs: Tensor) -> Tensor:
+        """The part of the outputs that a critic reads."""
+        return outputs
+
     def log_probs(
         self,
         outputs: Tensor,
@@ -37,7 +41,7 @@ class Head(nn.Module, ABC):
 
         `known` is an optional short cut: `probabilities(outputs)` in consecutive blocks.
         """
-        return _safe_log(self.probabilities(outputs, temperature)[rows, actions])
+        return safe_log(self.probabilities(outputs, temperature)[rows, actions])
 
 
 class LinearHead(Head):
@@ -140,7 +144,7 @@ class _LogProbs(torch.autograd.Function):
             stop = start + softmax.chunk_rows
             inside = (rows >= start) & (rows < stop)
             chosen[inside] = softmax.rows(slice(start, stop))[rows[inside] - start, actions[inside]]
-        return _safe_log(chosen)
+        return safe_log(chosen)
 
     @staticmethod
     @once_differentiable
@@ -177,6 +181,6 @@ def _softmax(logits: Tensor, temperature: float) -> Tensor:
     return (logits if temperature == 1 else logits / temperature).softmax(-1)
 
 
-def _safe_log(probabilities: Tensor) -> Tensor:
+def safe_log(probabilities: Tensor) -> Tensor:
     # Finite even for a banned action, so that a mask can multiply it away.
     return probabilities.clamp_min(torch.finfo(probabilities.dtype).tiny).log()

@@ -30,6 +30,8 @@ class Policy(nn.Module, ABC):
     """Whether it reads `batch.graphs`. Each of its examples is then one graph of an image."""
     needs_regions: ClassVar[bool] = False
     """Whether it reads `batch.regions`."""
+    reads_text: ClassVar[bool] = False
+    """Whether it reads `batch.ocr` and any `batch.questions`, and has a `CopyVocabulary`."""
     is_pretrained: ClassVar[bool] = False
     """Whether it reads photographs in place of features, and needs no warm start."""
     has_penalty: ClassVar[bool] = False
@@ -73,10 +75,10 @@ class Policy(nn.Module, ABC):
                 f"the policy {cls.__name__} reads photographs, and {data.source} has none; "
                 "prepare it with --images"
             )
-        if not cls.is_pretrained and not data.features.sizes["pooled"]:
+        if not (cls.is_pretrained or cls.reads_text or data.features.sizes["pooled"]):
             raise RlcapError(
-                f"the policy {cls.__name__} reads features, and {data.source} has only "
-                "photographs; use policy=pretrained, or `rlcap prepare --images` with an encoder"
+                f"the policy {cls.__name__} reads features, and {data.source} has none; use "
+                "policy=pretrained or m4c, or `rlcap prepare --images` with an encoder"
             )
         if cls.needs_regions and "regions" not in data.features.sizes:
             raise RlcapError(

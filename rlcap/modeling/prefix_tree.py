@@ -102,7 +102,7 @@ class PrefixTree:
     @torch.no_grad()
     def outputs(self) -> Tensor:
         """The head's input for every action, [captions, time, width], and 0 after each end."""
-        return self._by_action([level[0] for level in self._levels])
+        return self._by_action([self._policy.head.summary(level[0]) for level in self._levels])
 
     def along(self, read: Callable[[Any], Tensor]) -> Tensor:
         """`read(state)` at every action, [captions, time, ...], and 0 after each end."""

@@ -64,7 +64,7 @@ class WordVocabulary:
         return len(self._spellings)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, WordVocabulary) and self.words == other.words
+        return isinstance(other, WordVocabulary) and self._spellings == other._spellings
 
     def encode(self, caption: str) -> list[int]:
         return [self._actions.get(word, self.unknown) for word in tokenize(caption)]

@@ -26,6 +26,7 @@ class Board:
         self._writer = SummaryWriter(str(folder), purge_step=first_step, flush_secs=2)
         self._pending: dict[str, list[Tensor | float]] = defaultdict(list)
         self._examples = [data.examples[index] for index in examples]
+        self._shows_questions = bool(data.features.questions)
         self._pictures: list[Image.Image] = []
         try:
             if data.open_image:
@@ -56,7 +57,9 @@ class Board:
             self._writer.add_scalar(f"val/{name}", value, step)
         lines = []
         for example, caption in zip(self._examples, captions, strict=False):
-            lines += [example.image, f"  policy:    {caption}"]
+            asked = example.questions if self._shows_questions else []
+            lines += [example.image, *(f"  question:  {question.text}" for question in asked)]
+            lines += [f"  policy:    {caption}"]
             lines += [*(f"  reference: {first}" for first in example.captions[:1]), ""]
         # Indented, it is a code block, so that Markdown and HTML in a caption stay text.
         self._writer.add_text("captions", textwrap.indent("\n".join(lines), "    "), step)

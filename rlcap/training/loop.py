@@ -19,6 +19,7 @@ from rlcap.training.validation import SHOWN, Validation
 
 logger = logging.getLogger(__name__)
 
+_HEADLINES = ("reward", "CIDEr", "VQA")
 _PLOT_EVERY = 10
 _UPDATES_TO_VARY = 30
 
@@ -115,7 +116,7 @@ class Loop:
         captioned = self._learner.caption(self._validation.examples)
         figures, captions = self._validation(captioned)
         self._board.show_validation(step, figures, captions, captioned.traces)
-        shown = (f"{name} {figures[name]:.4f}" for name in ("reward", "CIDEr") if name in figures)
+        shown = (f"{name} {figures[name]:.4f}" for name in _HEADLINES if name in figures)
         logger.info(
             f"{self._name} {step}/{self._learner.total_steps}: validation {', '.join(shown)}, "
             f"{captions[0]!r}"

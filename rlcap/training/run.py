@@ -23,6 +23,7 @@ from rlcap.folders import PathLike, replacing, require_vacant
 from rlcap.loading import is_from_file
 from rlcap.modeling.policy import Policy
 from rlcap.modeling.tuned_encoder import TunedEncoder
+from rlcap.text.copying import CopyVocabulary
 from rlcap.text.files import read_json, read_text
 from rlcap.text.tokenizer import TOKENIZER
 from rlcap.text.vocabulary import Vocabulary, WordVocabulary
@@ -50,10 +51,12 @@ class Run:
                 raise RlcapError(f"the run {folder} is from a newer rlcap; upgrade to open it")
             self.config: dict[str, Any] = yaml.safe_load(read_text(self.folder / "config.yaml"))
             words = manifest["vocabulary"]
-            self._words = None if words is None else WordVocabulary(words)
+            kind = CopyVocabulary if manifest.get("copying") else WordVocabulary
+            self._words = None if words is None else kind(words)
             self.feature_sizes: dict[str, int] = manifest["feature_sizes"]
             self.encoder: dict[str, Any] | None = manifest["encoder"]
             self.grid_side: int = manifest.get("grid_side", 0)
+            self.has_ocr_boxes: bool = manifest.get("ocr_boxes", False)
             self.data_fingerprint: str = manifest["data_fingerprint"]
             self.data: str = self.config["data"]
             self.max_length: int = self.config["max_length"]
@@ -77,7 +80,9 @@ class Run:
             "encoder": data.encoder,
             "feature_sizes": data.features.sizes,
             "grid_side": data.features.grid_side,
+            "ocr_boxes": any(token.box for one in data.examples for token in one.ocr or ()),
             "data_fingerprint": data.fingerprint,
+            "copying": isinstance(vocabulary, CopyVocabulary),
             "vocabulary": vocabulary.words if isinstance(vocabulary, WordVocabulary) else None,
         }
         with replacing(folder / "run.json") as scratch:
@@ -179,6 +184,10 @@ class Run:
         return policy
 
     @property
+    def reads_grid(self) -> bool:
+        return self.policy_class().needs_regions or self.policy_class().reads_text
+
+    @property
     def tuned_blocks(self) -> int:
         return self.config.get("tune_encoder", 0)
 
@@ -210,7 +219,7 @@ class Run:
         return with_defaults(self.policy_class(), self.policy_settings, "policy")
 
     def _has_its_grid(self, data: Dataset) -> bool:
-        return not self.policy_class().needs_regions or data.features.grid_side == self.grid_side
+        return not self.reads_grid or data.features.grid_side == self.grid_side
 
     def _check_fits(self, data: Dataset) -> None:
         if self.policy_class().is_pretrained:
@@ -221,10 +230,15 @@ class Run:
                 f"--grid {data.features.grid_side}."
             )
         same_encoder = not self.encoder or not data.encoder or self.encoder == data.encoder
-        used = [
-            k for k in self.feature_sizes if k != "regions" or self.policy_class().needs_regions
-        ]
-        same_widths = all(self.feature_sizes[kind] == data.features.sizes[kind] for kind in used)
+        policy, sizes = self.policy_class(), data.features.sizes
+        unused = {"regions": not self.reads_grid, "ocr": not policy.reads_text}
+        used = [kind for kind in self.feature_sizes if not unused.get(kind)]
+        same_widths = all(self.feature_sizes[kind] == sizes.get(kind) for kind in used)
+        if ("questions" in sizes) != ("questions" in self.feature_sizes):
+            task = "caption" if "questions" in sizes else "answer questions"
+            raise RlcapError(
+                f"{self.folder} was trained to {task}, and {data.source} is not for that"
+            )
         if not (same_encoder and same_widths):
             ours = _features(self.encoder, self.feature_sizes)
             theirs = _features(data.encoder, data.features.sizes)
@@ -257,5 +271,10 @@ def _features(encoder: Mapping[str, Any] | None, sizes: Mapping[str, int]) -> st
 
 
 def _widths(sizes: Mapping[str, int]) -> str:
-    parts = {"pooled": "{}", "regions": "{} a region", "boxes": "{} a box"}
+    parts = {
+        "pooled": "{}",
+        "regions": "{} a region",
+        "boxes": "{} a box",
+        "ocr": "{} an OCR token",
+    }
     return " and ".join(part.format(sizes[kind]) for kind, part in parts.items() if kind in sizes)

@@ -14,7 +14,7 @@ _NOTABLE_SHARE = 0.1
 
 
 def vocabulary_for(
-    data: Dataset, known: Vocabulary | None, new_words: bool, min_count: int | None
+    data: Dataset, copying: bool, known: Vocabulary | None, new_words: bool, min_count: int | None
 ) -> WordVocabulary:
     """The data's own words, or the `known` ones. `new_words` follow those, so no action changes."""
     if known is None or new_words:
@@ -22,12 +22,14 @@ def vocabulary_for(
             "a new vocabulary", "use policy=pretrained, or a trained run as init="
         )
     if not isinstance(known, WordVocabulary):
-        return WordVocabulary.build(data.training_captions, min_count)
+        return data.build_vocabulary(copying, min_count)
     if new_words:
-        own = WordVocabulary.build(data.training_captions, min_count)
-        joined = WordVocabulary(dict.fromkeys([*known.words, *own.words]))
+        own = data.build_vocabulary(copying, min_count)
+        joined = type(known)(dict.fromkeys([*known.words, *own.words]))
         logger.info(f"The vocabulary gains {len(joined) - len(known):,} words.")
         return joined
+    if copying:  # The words that it lacks are there to be copied.
+        return known
     actions = [action for caption in data.sample_captions(2000) for action in known.encode(caption)]
     if (share := actions.count(known.unknown) / max(len(actions), 1)) > _NOTABLE_SHARE:
         logger.warning(

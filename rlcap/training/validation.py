@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -13,7 +14,7 @@ from rlcap.decoding.decoder import decode
 from rlcap.envs import CaptionVectorEnv
 from rlcap.evaluation.diagnostics import diagnose, normal_forms
 from rlcap.evaluation.graph_scorer import GraphScorer
-from rlcap.evaluation.scorer import Scorer
+from rlcap.evaluation.scorer import Scorer, score_answers
 from rlcap.hardware import Hardware
 from rlcap.modeling.policy import Policy
 from rlcap.rewards.episodes import spell
@@ -57,18 +58,22 @@ class Validation:
     """Scores greedy captions by the run's own reward and by the standard metrics."""
 
     def __init__(self, env: CaptionVectorEnv) -> None:
-        self._vocabulary = env.vocabulary
+        self._env, self._answers = env, bool(env.data.features.questions)
         self.examples = env.data.split("val")
-        self._scorer = split_scorer(env.data, "val", ["bleu", "rouge", "cider"])
+        metrics = ["vqa", "anls"] if self._answers else ["bleu", "rouge", "cider"]
+        self._scorer = split_scorer(env.data, "val", metrics)
         self._training_captions = normal_forms(env.data.training_captions) or None
 
     def __call__(self, captioned: Captioned) -> tuple[dict[str, float], list[str]]:
         """The figures, and the captions."""
-        captions = spell(self._vocabulary, captioned.actions)
+        captions = spell(
+            self._env.vocabulary, captioned.actions, self._env.data.features, self.examples
+        )
         figures = {name: total / len(captions) for name, total in captioned.sums.items()}
         scores = {name: score.value for name, score in self._scorer(captions).items()}
         figures |= {name: value for name, value in scores.items() if not math.isnan(value)}
-        return figures | diagnose(captions, self._training_captions), captions
+        signs = {} if self._answers else diagnose(captions, self._training_captions)
+        return figures | signs, captions
 
 
 def split_scorer(
@@ -82,6 +87,8 @@ def split_scorer(
         return lambda captions: {}
     indices = data.split(split).numpy()
     references = [data.examples[index].captions for index in indices]
+    if data.features.questions:
+        return partial(score_answers, references, metrics)
     if len(references) > 1:
         scorer = Scorer(references, metrics)
     else:

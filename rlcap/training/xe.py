@@ -95,9 +95,10 @@ def reference_actions(update: Update, most: int) -> tuple[Tensor, Tensor]:
     env, owners, rows = update.env, [], []
     for owner, index in enumerate(update.batch.indices.tolist()):
         captions = env.data.examples[index].captions
+        vocabulary = env.data.features.bind(env.vocabulary, index)
         first = index + update.epoch * most
         for turn in range(first, first + min(most, len(captions))):
-            actions = [*env.vocabulary.encode(captions[turn % len(captions)]), env.vocabulary.end]
+            actions = [*vocabulary.encode(captions[turn % len(captions)]), vocabulary.end]
             owners.append(owner)
             rows.append((actions + [-1] * env.max_length)[: env.max_length])
     return torch.tensor(owners, device=env.device), torch.tensor(rows, device=env.device)

@@ -1,0 +1,3 @@
+anls:
+  fn: rlcap.rewards.answers.Anls
+  weight: 1.0

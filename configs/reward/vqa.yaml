@@ -1,0 +1,3 @@
+vqa:
+  fn: rlcap.rewards.answers.VqaAccuracy
+  weight: 1.0
