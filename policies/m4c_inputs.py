@@ -4,16 +4,18 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rlcap.data.dataset import Batch, Dataset
 from rlcap.modeling.layers import sinusoids
 from rlcap.modeling.regions import FeatureEmbedding
+from rlcap.modeling.standardize import Standardize, training_sample
 from rlcap.policies.m4c_words import Bert, WordFeatures
 from rlcap.text.copying import plain_words
 
 _QUESTION_TOKENS, _OBJECTS = 20, 100
+_EXAMPLES_FOR_STATISTICS = 500
+_OCTAVES = 4
 
 
 class Part(NamedTuple):
@@ -24,6 +26,18 @@ class Part(NamedTuple):
 
 def _embedding(given: int, width: int) -> nn.Module:
     return nn.Sequential(nn.Linear(given, width), nn.LayerNorm(width))
+
+
+class _BoxEmbedding(nn.Module):
+    """From waves of the edges, since the edges alone barely tell one line from the next."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.project = _embedding(4 * 2 * _OCTAVES, width)
+
+    def forward(self, boxes: Tensor) -> Tensor:
+        angles = (boxes[..., None] * torch.pi * 2 ** torch.arange(_OCTAVES).to(boxes)).flatten(-2)
+        return self.project(torch.cat([angles.sin(), angles.cos()], -1))
 
 
 class Inputs(nn.Module):
@@ -39,12 +53,18 @@ class Inputs(nn.Module):
         self.question = _embedding((self.bert or self.words).width, width)
         kind = "regions" if "regions" in sizes else "pooled"
         self.objects = FeatureEmbedding(kind, sizes, width, 0.0, True) if sizes[kind] else None
-        self.object_box, self.ocr_box = _embedding(4, width), _embedding(4, width)
-        self.ocr = _embedding(self.words.width + sizes.get("ocr", 0), width)
+        self.object_box, self.ocr_box = _BoxEmbedding(width), _BoxEmbedding(width)
+        self.ocr_word, looks = _embedding(self.words.width, width), sizes.get("ocr", 0)
+        self.standardize = Standardize(looks)
+        self.ocr_appearance = _embedding(looks, width) if looks else None
 
     def calibrate(self, data: Dataset) -> None:
         if self.objects:
             self.objects.calibrate(data)
+        if self.ocr_appearance:
+            ocr = training_sample(data, self.blank.device, _EXAMPLES_FOR_STATISTICS).ocr
+            if ocr.real.sum() > 1:
+                self.standardize.fit(ocr.appearance[ocr.real])
 
     def forward(self, batch: Batch) -> list[Part]:
         """The OCR tokens come last."""
@@ -65,24 +85,27 @@ class Inputs(nn.Module):
         if self.bert:
             states, real = self.bert(texts)
             return Part(self.question(states), real)
-        features, real = self._spell([plain_words(text)[:_QUESTION_TOKENS] for text in texts])
-        return Part(self.question(features) + self._order(real), real)
+        words = [plain_words(text)[:_QUESTION_TOKENS] for text in texts]
+        vectors, real = self._spell(words, self.question)
+        return Part(vectors + self._order(real), real)
 
     def _ocr(self, batch: Batch) -> Part:
         ocr = batch.ocr
-        features, real = self._spell(ocr.words)
-        appearance = F.normalize(ocr.appearance.to(features), dim=2)
+        (vectors, real), boxes = self._spell(ocr.words, self.ocr_word), ocr.boxes.to(self.blank)
+        if self.ocr_appearance:
+            vectors = vectors + self.ocr_appearance(self.standardize(ocr.appearance))
         # Without boxes, only their order says which tokens stand together.
-        boxes = ocr.boxes.to(features)
-        places = self.ocr_box(2 * boxes - 1).where(boxes.any(2, keepdim=True), self._order(real))
-        return Part(self.ocr(torch.cat([features, appearance], 2)) + places, real)
+        places = self.ocr_box(boxes).where(boxes.any(2, keepdim=True), self._order(real))
+        return Part(vectors + places, real)
 
-    def _spell(self, words: list[list[str]]) -> Part:
-        counts = torch.tensor(list(map(len, words)), device=self.blank.device)
-        real = torch.arange(max(map(len, words)), device=counts.device) < counts[:, None]
-        features = self.words([word for own in words for word in own])
+    def _spell(self, words: list[list[str]], embedding: nn.Module) -> Part:
+        """Each distinct word is embedded once. Padding takes the empty one."""
+        distinct, most = {"": 0}, max(map(len, words))
+        rows = [[distinct.setdefault(word, len(distinct)) for word in own] for own in words]
+        padded = [own + [0] * (most - len(own)) for own in rows]
+        table = torch.tensor(padded, dtype=torch.long, device=self.blank.device)
         return Part(
-            features.new_zeros(*real.shape, self.words.width).index_put((real,), features), real
+            nn.functional.embedding(table, embedding(self.words(list(distinct)))), table > 0
         )
 
     def _order(self, real: Tensor) -> Tensor:
@@ -90,6 +113,5 @@ class Inputs(nn.Module):
 
 
 def _cell_boxes(rows: int, columns: int) -> Tensor:
-    """From -1 to 1."""
     corners = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).flip(1)
-    return 2 * torch.cat([corners, corners + 1], 1) / torch.tensor([columns, rows] * 2) - 1
+    return torch.cat([corners, corners + 1], 1) / torch.tensor([columns, rows] * 2)

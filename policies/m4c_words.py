@@ -22,6 +22,7 @@ _BIGRAMS = (
     "th he in er an re es on st nt en at ed nd to or ea ti ar te ng al it as is ha et se ou of le "
     "sa ve ro ra ri hi ne me de co ta ec si ll so na li la el"
 ).split()
+_LEVELS = [*((list(_LETTERS), 1, parts) for parts in (2, 3, 4, 5)), (_BIGRAMS, 2, 2)]
 _BUCKETS, _NGRAM_WIDTH = 1 << 14, 64
 _MOST_PRETRAINED_WORDS = 200_000
 _BERT_LAYERS = 3
@@ -32,17 +33,17 @@ def phoc(word: str) -> np.ndarray:
     """Which letters lie mostly in which half, third, quarter and fifth (Almazán et al. 2014)."""
     word = re.sub("[^a-z0-9]", "", word.lower())
 
-    def histogram(units: Sequence[str], size: int, parts: int) -> np.ndarray:
-        bits = np.zeros((parts, len(units)), bool)
+    bits, offset = np.zeros(PHOC_WIDTH, bool), 0
+    for units, size, parts in _LEVELS:
         for at in range(len(word) - size + 1):
             if (unit := word[at : at + size]) in units:
-                # In units of 1 / (letters x parts), so that exact halves are exact.
-                edges = (np.arange(parts + 1) * len(word)).clip(at * parts, (at + size) * parts)
-                bits[:, units.index(unit)] |= 2 * np.diff(edges) >= size * parts
-        return bits.ravel()
-
-    levels = [histogram(_LETTERS, 1, parts) for parts in (2, 3, 4, 5)]
-    return np.concatenate([*levels, histogram(_BIGRAMS, 2, 2)])
+                for part in range(parts):  # In whole numbers, so that exact halves are exact.
+                    start = max(at * parts, part * len(word))
+                    stop = min((at + size) * parts, (part + 1) * len(word))
+                    if 2 * (stop - start) >= size * parts:
+                        bits[offset + part * len(units) + units.index(unit)] = True
+        offset += parts * len(units)
+    return bits
 
 
 @lru_cache(maxsize=1 << 16)
@@ -64,8 +65,6 @@ class WordFeatures(nn.Module):
 
     def forward(self, words: Sequence[str]) -> Tensor:
         like = self.ngrams.weight
-        if not words:
-            return like.new_empty(0, self.width)
         buckets = list(map(_ngram_buckets, words))
         flat = torch.tensor([bucket for own in buckets for bucket in own], device=like.device)
         starts = torch.tensor([0, *map(len, buckets[:-1])], device=like.device).cumsum(0)

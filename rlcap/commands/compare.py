@@ -199,7 +199,7 @@ def _is_unfinished(run: Run, updates: int, curves: Curves) -> bool:
     if trainer["steps"] is not None or not trainer["_target_"].startswith("rlcap.training."):
         return updates < (trainer["steps"] or 0)
     try:
-        images = run.open_data().training_images
+        images = run.open_data().epoch_size
         return updates < build_trainer(trainer, "trainer").total_steps(images)
     except RlcapError:
         return False

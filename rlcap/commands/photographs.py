@@ -1,5 +1,6 @@
 """New photographs, as the features that a run was trained on."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,13 +12,15 @@ from rlcap.data.example import Example
 from rlcap.data.graph_table import GraphEntry, GraphTable
 from rlcap.data.ocr import read_ocr, recognise_text
 from rlcap.data.text_tables import OcrTable, places_of
-from rlcap.errors import RlcapError
+from rlcap.errors import RlcapError, name_some
 from rlcap.folders import PathLike
 from rlcap.graphs.asg import Box
 from rlcap.hardware import Hardware
 from rlcap.training.run import Run
 from rlcap.vision.encoders import encode_files, load_encoder
 from rlcap.vision.images import find_images, open_image
+
+logger = logging.getLogger(__name__)
 
 
 def photographs_at(path: Path) -> list[Path]:
@@ -85,6 +88,8 @@ def _text(runs: Sequence[Run], files: Sequence[Path], ocr: PathLike | None) -> O
         return None
     named = [Example(file.as_posix(), file.name, []) for file in files]
     tokens = recognise_text(files) if ocr is None else read_ocr(Path(ocr).expanduser(), named)
+    if blank := [str(file) for file, own in zip(files, tokens, strict=True) if not own]:
+        logger.info(f"No text was found in {name_some(blank)}.")
     if not runs[0].has_ocr_boxes:  # It has learned to go by their order.
         tokens = [[token._replace(box=None) for token in own] for own in tokens]
     return OcrTable.of(tokens, None)

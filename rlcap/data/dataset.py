@@ -238,6 +238,11 @@ class Dataset:
     def training_images(self) -> int:
         return len(np.unique(self.features.images(self.split("train").numpy())))
 
+    @property
+    def epoch_size(self) -> int:
+        """An epoch takes every question, but only as many graphs as there are images."""
+        return len(self.split("train")) if self.features.questions else self.training_images
+
     @cached_property
     def training_captions(self) -> list[str]:
         return [c for index in self.split("train").tolist() for c in self.examples[index].captions]

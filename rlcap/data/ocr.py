@@ -24,7 +24,7 @@ def as_tokens(found: Iterable[tuple[str, Box | None]]) -> list[OcrToken]:
     tokens = []
     for text, box in found:
         if box is not None:
-            left, top, right, bottom = (min(max(float(edge), 0.0), 1.0) for edge in box)
+            left, top, right, bottom = (round(min(max(float(edge), 0.0), 1.0), 4) for edge in box)
             box = (left, top, right, bottom) if left < right and top < bottom else None
         tokens += [OcrToken(word, box) for word in plain_words(text)]
     return tokens

@@ -20,6 +20,7 @@ from rlcap.data.text_tables import OcrTable, places_of
 from rlcap.vision.pixels import PixelEncoder
 
 _SCALE, _FONT_SIZE, _LINE = 3, 18, 24
+_WORD_COUNTS = (0, 1, 1, 1, 1, 2, 2)
 _PLACES = {(0, 0): "top left", (1, 0): "top right", (0, 1): "bottom left", (1, 1): "bottom right"}
 _READING = (
     "What is written on the {color} {name}?",
@@ -43,7 +44,8 @@ class Sign(NamedTuple):
 
     @property
     def facts(self) -> dict[str, str]:
-        return vars(self.shape) | {"place": _PLACES[self.shape.cell], "text": " ".join(self.lines)}
+        text = " ".join(self.lines) or "nothing"
+        return vars(self.shape) | {"place": _PLACES[self.shape.cell], "text": text}
 
     def lettering(self) -> Iterator[tuple[str, float, float]]:
         """Each word, and its centre in pixels."""
@@ -62,7 +64,9 @@ def make_signs(train: int = 2000, val: int = 200, test: int = 200, seed: int = 0
         while len({shape.color for shape in shapes}) < len(shapes):
             shapes = arrange(rng)
         signs = [
-            Sign(replace(shape, size="large"), [next(words) for _ in range(rng.choice((1, 1, 2)))])
+            Sign(
+                replace(shape, size="large"), [next(words) for _ in range(rng.choice(_WORD_COUNTS))]
+            )
             for shape in shapes
         ]
         first, name = min(signs, key=lambda sign: sign.shape.cell), f"sign-{index:04}.png"

@@ -99,7 +99,7 @@ class Comparison:
     def _rows(self) -> Iterator[list[str]]:
         training = ["run", "updates", "checkpoint", "wall", "CPU"]
         scores = [self.metric, "95% interval", "difference", "95% interval", "p"]
-        signs = ["distinct", "bad_endings"]
+        signs = [name for name in ("distinct", "bad_endings") if name in self.runs[0].diagnostics]
         yield training + scores + signs
         for row in self.runs:
             cells = [row.title, str(row.updates), str(row.checkpoint.update)]

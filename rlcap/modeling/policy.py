@@ -78,7 +78,7 @@ class Policy(nn.Module, ABC):
         if not (cls.is_pretrained or cls.reads_text or data.features.sizes["pooled"]):
             raise RlcapError(
                 f"the policy {cls.__name__} reads features, and {data.source} has none; use "
-                "policy=pretrained or m4c, or `rlcap prepare --images` with an encoder"
+                "policy=pretrained or policy=m4c, or `rlcap prepare --images` with an encoder"
             )
         if cls.needs_regions and "regions" not in data.features.sizes:
             raise RlcapError(

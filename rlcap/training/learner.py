@@ -30,7 +30,7 @@ class Learner:
         self.policy, self.env, self.trainer = policy, env, trainer
         self.hardware, self.seed = hardware, seed
         self._examples = env.data.split("train")
-        self.total_steps = trainer.total_steps(env.data.training_images)
+        self.total_steps = trainer.total_steps(env.data.epoch_size)
         self.start = deepcopy(policy).requires_grad_(False) if trainer.needs_start else None
         torch.manual_seed(seed)
         outputs = self._first_outputs()
