@@ -16,6 +16,7 @@ def python_blocks(page):
 @pytest.mark.parametrize(
     ("page", "holds"),
     [
+        ("answers.md", lambda names: Path("sign.png").is_file()),
         ("comparing.md", lambda names: Path("compare.png").is_file()),
         ("data.md", lambda names: Path("scene.png").is_file()),
         ("decoding.md", lambda names: len({one["caption"] for one in names["best"]}) == 3),

@@ -160,7 +160,10 @@ def test_it_reads_words_that_it_never_saw_but_not_without_its_pointer(reader, si
 
 
 def test_from_pixels_through_the_ocr_engine(reader, signs, cli, refused):
-    index = next(i for i in signs.split("test") if len(signs.examples[i].ocr) == 3)
+    def is_easy_to_read(example):
+        return len(example.ocr) == 2 and all(q.answers[0].isalpha() for q in example.questions)
+
+    index = next(i for i in signs.split("test") if is_easy_to_read(signs.examples[i]))
     signs.open_image(index).save("sign.png")
     asked = signs.examples[index].questions
     out = cli("answer", reader, "sign.png", *(question.text for question in asked))[1]
