@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rlcap.commands.compare import compare
     from rlcap.commands.evaluate import evaluate
     from rlcap.commands.export import export
+    from rlcap.commands.graph import graph
     from rlcap.commands.import_checkpoint import import_checkpoint
     from rlcap.commands.prepare import prepare
     from rlcap.commands.score import score
@@ -45,6 +46,7 @@ _HOMES = {
     "compare": "commands.compare",
     "evaluate": "commands.evaluate",
     "export": "commands.export",
+    "graph": "commands.graph",
     "import_checkpoint": "commands.import_checkpoint",
     "nearest_words": "commands.words",
     "open_data": "data.store",
@@ -71,6 +73,7 @@ __all__ = [
     "compare",
     "evaluate",
     "export",
+    "graph",
     "import_checkpoint",
     "nearest_words",
     "open_data",

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import rlcap
-from rlcap.defaults import ANSWER_METRICS, DEFAULT_ENCODER, DEFAULT_GRID, METRICS
+from rlcap.defaults import ANSWER_METRICS, DEFAULT_DETECTOR, DEFAULT_ENCODER, DEFAULT_GRID, METRICS
 from rlcap.errors import RlcapError
 from rlcap.folders import require_new_file
 
@@ -89,6 +89,17 @@ def _answer(run: str, image: str, questions: list[str], as_json: bool, **options
     print(json.dumps(results, indent=2) if as_json else "\n".join(r["answer"] for r in results))
 
 
+def _graph(run: str, images: list[str], as_json: bool, **options: Any) -> None:
+    results, lines = rlcap.graph(run, *images, **options), []
+    for result in results:
+        names = [f"{one['name'] or '?'} {n}" for n, one in enumerate(result["graph"]["objects"])]
+        lines.append(f"{result['image']}\t{', '.join(names)}")
+        lines += [
+            f"\t{names[a]} - {name} - {names[b]}" for a, b, name in result["graph"]["relations"]
+        ]
+    print(json.dumps(results, indent=2) if as_json else "\n".join(lines))
+
+
 def _compare(runs: list[str], as_json: bool, plot: Path | None, **options: Any) -> None:
     from rlcap.evaluation.comparison import require_plot_file
 
@@ -135,8 +146,8 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(command=function)
         return subparser.add_argument
 
-    hardware, one_run, opening, decoding, on_data, printing, scoring = (
-        argparse.ArgumentParser(add_help=False) for _ in range(7)
+    hardware, one_run, opening, decoding, on_data, printing, scoring, detecting = (
+        argparse.ArgumentParser(add_help=False) for _ in range(8)
     )
     hardware.add_argument("--device", default="auto", help="cpu, cuda, cuda:1... (default: auto)")
     hardware.add_argument("--precision", default="auto", choices=("auto", "fp32", "bf16"))
@@ -161,6 +172,9 @@ def _parser() -> argparse.ArgumentParser:
     on_data.add_argument(
         "--per-graph", action="store_true", help="score each graph against its own caption"
     )
+    detecting.add_argument(
+        "--detector", help=f"a model, or file.py:function (usually {DEFAULT_DETECTOR})"
+    )
     printing.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
     scoring.add_argument(
         "--metrics", help=f"any of {','.join(METRICS | ANSWER_METRICS)} (default: all that can run)"
@@ -176,7 +190,9 @@ def _parser() -> argparse.ArgumentParser:
         "--per-image", type=Path, metavar="FILE", help="write each image's scores as JSON Lines"
     )
 
-    add = command("prepare", _prepare, "turn captions and photographs into a data set", hardware)
+    add = command(
+        "prepare", _prepare, "turn captions and photographs into a data set", detecting, hardware
+    )
     add(
         "captions",
         metavar="CAPTIONS",
@@ -199,6 +215,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--entities", metavar="PATH", help="Flickr30k Entities, for graphs: a folder or an archive")
     add("--box-features", metavar="DIR", help="the HDF5 files of the asg2cap layout")
+    add("--predictor", metavar="RUN", help="a run of IMP, to give the captions graphs")
     add("--questions", metavar="FILE", help="VQA v2's questions, beside its annotations")
     add(
         "--ocr",
@@ -219,6 +236,7 @@ def _parser() -> argparse.ArgumentParser:
         on_data,
         decoding,
         scoring,
+        detecting,
         *shared,
     )
     add("--split", default="test", choices=("train", "val", "test"), help="(default: test)")
@@ -233,10 +251,12 @@ def _parser() -> argparse.ArgumentParser:
         help="also rank captions and images among the first N images (default: 100)",
     )
 
-    add = command("caption", _caption, "caption photographs", one_run, decoding, *shared)
+    add = command("caption", _caption, "caption photographs", one_run, decoding, detecting, *shared)
     add("images", metavar="IMAGE_OR_DIR", nargs="+")
     add("--n-best", type=int, default=1, metavar="N", help="give the beam's N best captions")
     add("--samples", type=int, metavar="N", help="draw N captions")
+    add("--diverse", type=int, metavar="N", help="write N captions, for graphs that it samples")
+    add("--predictor", metavar="RUN", help="a run of IMP, which relates the boxes of those graphs")
     add("--graph", action="append", metavar="FILE", help="what to mention; repeat it for more")
     add(
         "--draw",
@@ -247,6 +267,17 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     add("--ocr", metavar="FILE", help="tokens for M4C, in place of the OCR engine's")
+
+    add = command("graph", _graph, "predict scene graphs", one_run, detecting, printing, hardware)
+    add("images", metavar="IMAGE_OR_DIR", nargs="+")
+    add("--checkpoint", default="best", choices=("best", "last"))
+    add(
+        "--draw",
+        nargs="?",
+        const="graphs.png",
+        metavar="FILE",
+        help="save a picture (default: graphs.png)",
+    )
 
     add = command("answer", _answer, "answer questions about a photograph", one_run, *shared)
     add("image", metavar="IMAGE")

@@ -2,6 +2,7 @@
 
 DEFAULT_GRID = 7
 NO_ENCODER = "none"
+DEFAULT_DETECTOR = "facebook/detr-resnet-50"
 DEFAULT_ENCODER = "google/siglip-base-patch16-224"
 
 ANSWER_METRICS = {"vqa": "rlcap.rewards.answers.VqaAccuracy", "anls": "rlcap.rewards.answers.Anls"}

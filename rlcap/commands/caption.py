@@ -1,6 +1,8 @@
 """`rlcap caption`: captions for new photographs."""
 
+import logging
 import os
+import random
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,28 +11,32 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from rlcap.commands.graph import find_scenes
 from rlcap.commands.opening import EnsembleLike, as_one, load_policies, open_runs
-from rlcap.commands.photographs import describe, photographs_at, require_task
+from rlcap.commands.photographs import describe, photographs_at, require_picture, require_task
 from rlcap.data.dataset import Batch
 from rlcap.data.graph_table import index_graphs
 from rlcap.decoding.attention import attention_by_word, trace_attention
 from rlcap.decoding.decoder import Decoder
-from rlcap.errors import RlcapError
-from rlcap.folders import PathLike, require_new_file
+from rlcap.errors import RlcapError, name_some, require_range
+from rlcap.folders import PathLike
 from rlcap.graphs.asg import Graph
 from rlcap.graphs.asg_json import parse_graph, read_graphs
+from rlcap.graphs.automatic import sample_graphs
 from rlcap.hardware import Hardware
 from rlcap.modeling.policy import Policy
 from rlcap.rewards.episodes import spell
 from rlcap.training.job import PolicyLike
 from rlcap.training.run import Run
+from rlcap.vision.detector import DetectorLike
 from rlcap.vision.drawing import attention_panel, caption_panel, contact_sheet, graph_panel
 from rlcap.vision.images import image_size, open_image
 
+logger = logging.getLogger(__name__)
+
 GraphLike = PathLike | Graph | Mapping[str, Any]
 
-_PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
-_MOST_PANELS = 400
+_GRAPHS_A_CAPTION = 4
 
 
 def caption(
@@ -39,6 +45,9 @@ def caption(
     ensemble: EnsembleLike = None,
     policy: PolicyLike | None = None,
     graph: GraphLike | Sequence[GraphLike] | None = None,
+    diverse: int | None = None,
+    predictor: PathLike | None = None,
+    detector: DetectorLike | None = None,
     ocr: PathLike | None = None,
     draw: PathLike | None = None,
     checkpoint: str = "best",
@@ -52,6 +61,9 @@ def caption(
     several entries, each with its `log_probability`. A graph policy needs a `graph` for each
     photograph, or several for one, which then gets a caption for each. `draw` names a new picture
     of the results. `ocr` is a file of tokens for M4C, in place of the OCR engine's.
+
+    With `diverse`, a graph policy writes that many different captions for graphs that are sampled
+    from the `detector`'s boxes, related by the IMP run `predictor` if there is one.
     """
     runs, hardware = open_runs(run, ensemble, policy), Hardware.choose(device, precision)
     decoder = Decoder(**decoding)
@@ -59,10 +71,29 @@ def caption(
     files = [file for image in images for file in photographs_at(Path(image))]
     if not files:
         return []
-    entries, regions = index_graphs(_graphs_by_photograph(runs, graph, files))
+    if diverse is None:
+        if predictor or detector:
+            raise RlcapError(
+                "--predictor and --detector make the graphs of --diverse; give that too"
+            )
+        graphs = _graphs_by_photograph(runs, graph, files)
+    else:
+        require_range("--diverse", diverse, 1, whole=True)
+        if graph or decoder.count > 1 or not runs[0].policy_class().needs_graphs:
+            raise RlcapError(
+                "--diverse needs a run of policy=asg2caption, and takes the place of --graph, "
+                "--samples and --n-best"
+            )
+        scenes = find_scenes(files, predictor, detector, hardware)
+        count = _GRAPHS_A_CAPTION * diverse
+        graphs = [sample_graphs(scene, count, random.Random(decoder.seed)) for scene in scenes]
+    entries, regions = index_graphs(graphs)
     owners = [files[entry.image] for entry in entries] or files
     if draw is not None:
-        _check_picture(draw := Path(draw).expanduser(), len(owners) * decoder.count)
+        require_picture(
+            draw := Path(draw).expanduser(),
+            len(files) * diverse if diverse else len(owners) * decoder.count,
+        )
 
     policies = load_policies(runs, checkpoint, hardware.device)
     features = describe(runs, files, hardware, ocr, entries, regions)
@@ -71,6 +102,9 @@ def caption(
         model, features[0], torch.arange(len(owners)), runs[0].max_length, hardware
     )
     found = log_probs.isfinite()
+    if diverse:
+        texts = spell(model.vocabulary, actions[:, 0], features[0], torch.arange(len(owners)))
+        found[:, 0] = torch.tensor(_first_different(owners, texts, diverse))
     examples, actions = found.nonzero()[:, 0].cpu(), actions[found]
     captions = spell(model.vocabulary, actions, features[0], examples)
 
@@ -82,6 +116,17 @@ def caption(
         among_several = {"log_probability": log_prob} if decoder.count > 1 else {}
         results.append({"image": str(owners[example]), "caption": text, **among_several})
     return results
+
+
+def _first_different(files: Sequence[Path], captions: Sequence[str], count: int) -> list[bool]:
+    kept: dict[Path, dict[str, int]] = {file: {} for file in files}
+    for row, (file, text) in enumerate(zip(files, captions, strict=True)):
+        if len(kept[file]) < count:
+            kept[file].setdefault(text, row)
+    if short := [str(file) for file, own in kept.items() if len(own) < count]:
+        logger.warning(f"There are fewer than {count} different captions for {name_some(short)}.")
+    rows = {row for own in kept.values() for row in own.values()}
+    return [row in rows for row in range(len(files))]
 
 
 def _panels(
@@ -118,7 +163,8 @@ def _graphs_by_photograph(
         return [[] for _ in files]
     if not graphs:
         raise RlcapError(
-            f"{run.folder} writes what a graph asks for; give --graph a file such as "
+            f"{run.folder} writes what a graph asks for; give --diverse N, or --graph a file "
+            "such as "
             '{"objects": [{"box": [x1, y1, x2, y2], "attributes": 1}], "relations": []}'
         )
     if len(files) not in (1, len(graphs)):
@@ -139,11 +185,3 @@ def _read(given: GraphLike | Sequence[GraphLike] | None, place: str) -> list[Gra
     if given is None:
         return []
     return [given if isinstance(given, Graph) else parse_graph(given, place)]
-
-
-def _check_picture(path: Path, panels: int) -> None:
-    if path.suffix.lower() not in _PICTURE_SUFFIXES:
-        raise RlcapError(f"--draw takes a new {' or '.join(_PICTURE_SUFFIXES)} file, not {path}")
-    if panels > _MOST_PANELS:
-        raise RlcapError(f"--draw fits {_MOST_PANELS} captions in a picture, not {panels:,}")
-    require_new_file(path)

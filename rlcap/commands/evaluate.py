@@ -9,15 +9,19 @@ from rlcap.decoding.decoder import Decoder
 from rlcap.errors import RlcapError, require_range
 from rlcap.evaluation import likelihood
 from rlcap.evaluation.diagnostics import diagnose, normal_forms
+from rlcap.evaluation.relation_recall import relation_recall
 from rlcap.evaluation.report import Report
 from rlcap.evaluation.scorer import choose_metrics
 from rlcap.folders import PathLike
 from rlcap.hardware import Hardware
 from rlcap.rewards.chair import LabelFiles, chair_scorer
 from rlcap.rewards.episodes import spell
+from rlcap.training.graph_learner import predict_tasks
+from rlcap.training.graph_run import GraphRun, open_run
 from rlcap.training.job import PolicyLike
 from rlcap.training.run import Run
 from rlcap.training.validation import split_scorer
+from rlcap.vision.detector import Detector, DetectorLike
 
 
 def evaluate(
@@ -39,6 +43,7 @@ def evaluate(
     synonyms: PathLike | None = None,
     perplexity: bool = False,
     ranking: int | None = None,
+    detector: DetectorLike | None = None,
     checkpoint: str = "best",
     device: str = "auto",
     precision: str = "auto",
@@ -48,8 +53,9 @@ def evaluate(
     With `per_graph`, which a graph policy implies, each graph gets a caption, and that is
     scored against the graph and its own reference. `ranking` is a number of images, among
     which to rank captions for an image and images for a caption. `objects` are labels, for CHAIR.
+    A run of IMP gets its recalls, and with a `detector` those of SGGen too.
     """
-    runs, hardware = open_runs(run, ensemble, policy), Hardware.choose(device, precision)
+    hardware = Hardware.choose(device, precision)
     decoder = Decoder(
         beam=beam,
         length_penalty=length_penalty,
@@ -58,6 +64,15 @@ def evaluate(
         top_p=top_p,
         seed=seed,
     )
+    if isinstance(opened := open_run(run), GraphRun):
+        if decoder != Decoder() or any(
+            [ensemble, per_graph, metrics, objects, perplexity, ranking]
+        ):
+            raise RlcapError(f"{run} predicts scene graphs, so it takes no option for captions")
+        return _recalls(opened, data, split, detector, checkpoint, hardware)
+    if detector:
+        raise RlcapError("--detector is for a run that predicts scene graphs")
+    runs = open_runs(run, ensemble, policy)
     require_range("--ranking", 2 if ranking is None else ranking, 2, whole=True)
     policies = load_policies(runs, checkpoint, hardware.device)
     if ranking and per_graph and not any(one.needs_graphs for one in policies):
@@ -100,6 +115,26 @@ def evaluate(
         report.questions = [dataset.examples[index].questions[0].id for index in examples.tolist()]
     else:
         report.diagnostics = diagnose(captions, training)
+    return report
+
+
+def _recalls(
+    run: GraphRun,
+    data: DataLike,
+    split: str,
+    detector: DetectorLike | None,
+    checkpoint: str,
+    hardware: Hardware,
+) -> Report:
+    model, dataset = run.load_model(checkpoint).to(hardware.device), run.open_data(data)
+    examples, detect = dataset.split(split), Detector(detector, hardware) if detector else None
+    tasks, scores, details = predict_tasks(model, dataset, examples, hardware, detect), {}, {}
+    for task, predictions in tasks.items():
+        overall, by_predicate = relation_recall(task, dataset.scenes_of(examples), predictions)
+        scores, details = scores | overall, details | by_predicate
+    image_ids = [dataset.examples[index].image_id for index in examples.tolist()]
+    report = Report.of(image_ids, list(map(str, tasks["PredCls"])), scores)
+    report.per_predicate = details
     return report
 
 

@@ -13,7 +13,7 @@ from rlcap.data.graph_table import GraphEntry, GraphTable
 from rlcap.data.ocr import read_ocr, recognise_text
 from rlcap.data.text_tables import OcrTable, places_of
 from rlcap.errors import RlcapError, name_some
-from rlcap.folders import PathLike
+from rlcap.folders import PathLike, require_new_file
 from rlcap.graphs.asg import Box
 from rlcap.hardware import Hardware
 from rlcap.training.run import Run
@@ -21,6 +21,9 @@ from rlcap.vision.encoders import encode_files, load_encoder
 from rlcap.vision.images import find_images, open_image
 
 logger = logging.getLogger(__name__)
+
+_PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
+_MOST_PANELS = 400
 
 
 def photographs_at(path: Path) -> list[Path]:
@@ -32,8 +35,17 @@ def photographs_at(path: Path) -> list[Path]:
     return files
 
 
+def require_picture(path: Path, panels: int) -> None:
+    if path.suffix.lower() not in _PICTURE_SUFFIXES:
+        raise RlcapError(f"--draw takes a new {' or '.join(_PICTURE_SUFFIXES)} file, not {path}")
+    if panels > _MOST_PANELS:
+        raise RlcapError(f"--draw fits {_MOST_PANELS} panels in a picture, not {panels:,}")
+    require_new_file(path)
+
+
 def require_task(runs: Sequence[Run], answering: bool) -> None:
     for run in runs:
+        run.policy_class()
         if ("questions" in run.feature_sizes) != answering:
             task, command = ("captions", "caption") if answering else ("questions", "answer")
             raise RlcapError(f"{run.folder} was trained on {task}; use `rlcap {command}`")

@@ -3,13 +3,14 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, chain, zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rlcap.commands.graph import find_scenes
 from rlcap.data.asg2cap import Layout
 from rlcap.data.asg2cap_features import copy_layout_features
 from rlcap.data.captions import read_captions
@@ -22,14 +23,20 @@ from rlcap.data.locating import locate_features, locate_images
 from rlcap.data.ocr import read_ocr, recognise_text
 from rlcap.data.photo_folder import read_photographs
 from rlcap.data.questions import add_question_texts
+from rlcap.data.scene_graph_files import fit_scene, read_scene_graphs
 from rlcap.data.splits import assign_splits
 from rlcap.data.store import new_array, open_data, write_records
 from rlcap.data.text_tables import places_of
+from rlcap.data.visual_genome import RegionReader
 from rlcap.defaults import DEFAULT_ENCODER, DEFAULT_GRID, NO_ENCODER
 from rlcap.errors import RlcapError, require_range
 from rlcap.folders import PathLike, new_folder
 from rlcap.graphs.asg import Box
+from rlcap.graphs.automatic import ground_caption
+from rlcap.graphs.scene import FRAME, Prediction
 from rlcap.hardware import Hardware
+from rlcap.text.tokenizer import tokenize
+from rlcap.vision.detector import DetectorLike
 from rlcap.vision.encoders import encode_files, load_encoder
 from rlcap.vision.images import image_size, open_image, try_images
 
@@ -48,6 +55,8 @@ def prepare(
     box_features: PathLike | None = None,
     questions: PathLike | None = None,
     ocr: PathLike | bool = False,
+    predictor: PathLike | None = None,
+    detector: DetectorLike | None = None,
     seed: int = 0,
     device: str = "auto",
     precision: str = "auto",
@@ -62,15 +71,16 @@ def prepare(
     `captions` may be the annotation folder of the asg2cap layout, whose ready features are
     `features` and `box_features`. `seed` draws the splits that the captions do not give.
     `captions` may also hold questions, whose text VQA v2 keeps in the file `questions`. `ocr` is a
-    file of OCR tokens, or true to read them from the photographs.
+    file of OCR tokens, or true to read them from the photographs. `predictor`, a run of IMP, gives
+    each caption a graph from the `detector`'s boxes.
     """
     source, out = _path(captions), Path(out).expanduser()
     images, features, entities, box_features = map(
         _path, (images, features, entities, box_features)
     )
     _check_options(source, features, entities, box_features)
-    if not images and (ocr is True or not (features or ocr or encoder == NO_ENCODER)):
-        raise RlcapError("give a folder of photographs (--images) or of features (--features)")
+    if not images and (ocr is True or predictor or detector):
+        raise RlcapError("--ocr, --predictor and --detector read the photographs; give --images")
     for option, value in {"--encoder": encoder, "--grid": grid}.items():
         if features and value is not None:
             raise RlcapError(
@@ -81,13 +91,18 @@ def prepare(
     hardware = Hardware.choose(device, precision)
     with new_folder(out) as folder:
         layout = Layout(source, features, box_features) if source and source.is_dir() else None
+        regions_read = RegionReader(tidies=True)
         if source:
-            examples = layout.read_examples() if layout else read_captions(source)
+            examples = read_scene_graphs(source, regions_read) or (
+                layout.read_examples() if layout else read_captions(source)
+            )
             examples = assign_splits(examples, source, seed)
         elif not images or not (examples := read_photographs(images, seed)):
             raise RlcapError(
                 "give a caption file, or --images with a folder that holds photographs"
             )
+        if not (images or features or ocr or encoder == NO_ENCODER or examples[0].scene):
+            raise RlcapError("give a folder of photographs (--images) or of features (--features)")
         photographs = locate_images(examples, images) if images else []
         add_question_texts(examples, _path(questions))
         if ocr:
@@ -102,7 +117,10 @@ def prepare(
             add_entity_graphs(examples, entities)
         if layout and features:  # First, since these files say what frame the boxes are in.
             copy_layout_features(layout, examples, folder)
-        _fit_graphs(examples, photographs)
+        if predictor or detector:
+            _add_predicted_graphs(examples, find_scenes(photographs, predictor, detector, hardware))
+        _fit_graphs(examples, photographs, regions_read.dropped)
+        regions_read.report(source or out)
         graphs, regions = index_graphs(example.graphs for example in examples)
         description = None
         if encoder == NO_ENCODER or not (images or features):
@@ -122,6 +140,7 @@ def prepare(
     sizes = ", ".join(f"{counts[split]:,} {split}" for split in SPLITS)
     extras = {
         "graphs": len(graphs),
+        "scene graphs": sum(bool(example.scene) for example in examples),
         "questions": sum(len(example.questions) for example in examples),
         "OCR tokens": sum(len(example.ocr or ()) for example in examples),
     }
@@ -157,9 +176,25 @@ def _check_options(
             raise RlcapError(f"{layout}, which has graphs of its own; leave out --entities")
 
 
-def _fit_graphs(examples: Sequence[Example], photographs: Sequence[Path]) -> None:
+def _add_predicted_graphs(examples: Sequence[Example], scenes: Iterable[Prediction]) -> None:
+    if any(any(example.graphs) for example in examples) or not examples[0].captions:
+        raise RlcapError("--predictor and --detector are for captions that have no graphs")
+    for example, scene in zip(examples, scenes, strict=True):
+        example.graphs = [ground_caption(tokenize(text), scene) for text in example.captions]
+    boxes = [one.box for e in examples for graph in e.graphs if graph for one in graph.objects]
+    share = 1 - boxes.count(FRAME) / max(len(boxes), 1)
+    logger.info(
+        f"{share:.1%} of {len(boxes):,} objects found a box, and the others take the frame."
+    )
+
+
+def _fit_graphs(
+    examples: Sequence[Example], photographs: Sequence[Path], dropped: Counter[str]
+) -> None:
     """Check each graph against its own frame, or else its photograph's, and cut it to that."""
     for example, photograph in zip_longest(examples, photographs):
+        if example.scene:
+            example.scene = fit_scene(example.scene, photograph and image_size(photograph), dropped)
         if any(example.graphs):
             size = photograph and image_size(photograph)
             example.graphs = [

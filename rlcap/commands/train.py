@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from rlcap.commands import train_graphs
 from rlcap.data.dataset import SIGNS, Dataset
 from rlcap.data.store import DataLike, open_data
 from rlcap.envs import CaptionVectorEnv
@@ -20,8 +21,10 @@ from rlcap.folders import PathLike, require_vacant
 from rlcap.hardware import Hardware
 from rlcap.modeling.policy import Policy
 from rlcap.modeling.tuned_encoder import TunedEncoder
+from rlcap.policies.imp import IMP
 from rlcap.rewards.reward import examples_for
 from rlcap.rewards.specs import RewardLike, TermSpec, parse_reward
+from rlcap.training.graph_run import GraphRun, open_run
 from rlcap.training.job import (
     Job,
     PolicyLike,
@@ -29,6 +32,7 @@ from rlcap.training.job import (
     build_ray_settings,
     build_trainer,
     find_policy,
+    is_imp,
     target_of,
     uses_ray,
     with_defaults,
@@ -37,6 +41,7 @@ from rlcap.training.learner import Learner
 from rlcap.training.loop import Loop
 from rlcap.training.outcome import Outcome
 from rlcap.training.run import UNSAVED, Run
+from rlcap.training.spread import RaySettings
 from rlcap.training.transfer import vocabulary_for, widen
 from rlcap.vision.images import try_images
 
@@ -83,6 +88,36 @@ def train(
     terms, spread = None if reward is None else parse_reward(reward), build_ray_settings(ray)
     hardware = _own_hardware(device, precision, uses_ray(workers, spread, trainer))
     parent = None if init is None else Run(init, policy)
+    if is_imp(policy) or (parent and parent.predicts_graphs and not policy):
+        for_captions = {
+            "reward": terms,
+            "max_length": max_length,
+            "min_count": min_count,
+            "new_words": new_words,
+            "tune_encoder": tune_encoder,
+        }
+        for_captions |= {
+            "warm_start": warm_start and warm_start.given,
+            "workers": workers != 1,
+            "ray": spread != RaySettings(),
+        }
+        if unused := [name for name, value in for_captions.items() if value]:
+            raise RlcapError(f"IMP takes no {unused[0]}")
+        base = None if init is None else GraphRun(init)
+        dataset = base.open_data(data) if base else open_data(data).per_scene()
+        given = {**(base.policy_settings if base else {}), **(policy_settings or {})}
+        job = Job(
+            data=dataset.source,
+            init=base and str(base.folder.resolve()),
+            policy={"_target_": target_of(IMP), **with_defaults(IMP, given, "policy")},
+            trainer=train_graphs.supervised(trainer),
+            seed=seed,
+            device=device,
+            precision=precision,
+            validate_every=validate_every,
+            checkpoint_every=checkpoint_every,
+        )
+        return train_graphs.start(folder, job, dataset)
     kind, settings = _choose_policy(policy, policy_settings or {}, parent)
     tune_encoder = _blocks_to_tune(tune_encoder, kind, parent)
     if encoder_rate is None:
@@ -179,7 +214,7 @@ def resume(
     Give `data` if the data set has moved, and `reward` if it was an object in Python. Neither
     `workers` nor `ray` changes what is learned, except with RLlib.
     """
-    opened = Run(run)
+    opened = open_run(run)
     opened.named_policy = opened.policy_target
     config = dict(opened.config)
     config.update(device=device or config["device"], precision=precision or config["precision"])
@@ -200,8 +235,10 @@ def resume(
         )
     if dataset.source != opened.data:
         opened.note_moved_data(dataset.source)
-    dataset = opened.policy_class().examples_of(dataset)
+    dataset = opened.examples_of(dataset)
     job = Job.from_config(config | {"data": dataset.source})
+    if isinstance(opened, GraphRun):
+        return train_graphs.go_on(opened, job, dataset)
     hardware = _own_hardware(job.device, job.precision, uses_ray(job.workers, job.ray, job.trainer))
     env = CaptionVectorEnv(
         1, dataset, job.reward, "train", opened.vocabulary, job.max_length, hardware.device

@@ -19,6 +19,8 @@ from rlcap.data.graph_batch import GraphBatch
 from rlcap.data.graph_table import HOW_TO_PREPARE, GraphTable
 from rlcap.data.text_tables import OcrBatch, OcrTable, QuestionTable
 from rlcap.errors import RlcapError
+from rlcap.graphs.asg import Graph
+from rlcap.graphs.scene import merge_graphs
 from rlcap.text.copying import CopyVocabulary
 from rlcap.text.vocabulary import Vocabulary, WordVocabulary
 
@@ -159,6 +161,7 @@ class Dataset:
     """The encoder's name and preprocessing, unless the features came ready-made."""
     load_graphs: Callable[[], GraphTable] | None = None
     graph_digest: str = ""
+    load_scenes: Callable[[], GraphTable] | None = None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Dataset":
         # gymnasium.make copies its arguments, which would read every feature into memory.
@@ -190,6 +193,22 @@ class Dataset:
     @cached_property
     def _per_graph(self) -> "Dataset":
         return _View.of_graphs(self)
+
+    def per_scene(self) -> "Dataset":
+        """The images that have a `scene`: their own, or their captions' graphs as one."""
+        if not (self.load_scenes or self.load_graphs):
+            raise RlcapError(
+                f"IMP needs scene graphs, and {self.source} has none; prepare Visual Genome's or "
+                "VRD's, or captions with --entities"
+            )
+        return self._per_scene
+
+    @cached_property
+    def _per_scene(self) -> "Dataset":
+        return _View.of_scenes(self)
+
+    def scenes_of(self, indices: Tensor) -> list[Graph]:
+        return [scene for index in indices.tolist() if (scene := self.examples[index].scene)]
 
     def per_question(self, asker: str = "this") -> "Dataset":
         """The same data with one example a question, whose references are its answers."""
@@ -230,6 +249,8 @@ class Dataset:
     def require_captions(self, asker: str, advice: str) -> None:
         if not self.has_captions:
             kind = "photographs"
+            if self.load_scenes:
+                kind, advice = "scene graphs", "policy=imp learns those"
             if self.has_questions:
                 kind, advice = "questions", "policy=m4c answers those"
             raise RlcapError(f"{asker} needs captions, and {self.source} has only {kind}; {advice}")
@@ -268,7 +289,7 @@ class Dataset:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class _View(Dataset):
-    """A data set with one example for each of its graphs, or of its questions."""
+    """A data set with one example for each of its graphs, questions or scene graphs."""
 
     whole: Dataset
     unit: str
@@ -293,6 +314,24 @@ class _View(Dataset):
         table = QuestionTable(np.array([i for i, _ in asked]), [q.text for _, q in asked])
         features = replace(whole.features, questions=table)
         return cls(whole.source, examples, features, whole.encoder, whole=whole, unit="questions")
+
+    @classmethod
+    def of_scenes(cls, whole: Dataset) -> "_View":
+        load, by_image = whole.load_scenes or whole.load_graphs, defaultdict(list)
+        assert load
+        for entry in load().entries:
+            by_image[entry.image].append(entry.graph)
+        scenes = {n: g[0] if whole.load_scenes else merge_graphs(g) for n, g in by_image.items()}
+        # An image with no scene keeps its place among the features, but is in no split.
+        examples = [
+            replace(one, scene=scenes.get(n), split=one.split if scenes.get(n) else None)
+            for n, one in enumerate(whole.examples)
+        ]
+        features = replace(whole.features, regions=None)  # Boxes are pooled from a grid.
+        return cls(whole.source, examples, features, whole.encoder, whole=whole, unit="scenes")
+
+    def per_scene(self) -> Dataset:
+        return self._as("scenes", "IMP")
 
     def per_graph(self, asker: str = "this") -> Dataset:
         return self._as("graphs", asker)

@@ -37,3 +37,5 @@ class Example:
     questions: list[Question] = field(default_factory=list)
     ocr: list[OcrToken] | None = None
     """The words that the image shows, unless nothing has looked for them."""
+    scene: Graph | None = None
+    """The graph of the whole image. A data set's stay on disk until `per_scene`."""

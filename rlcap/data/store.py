@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from rlcap.text.tokenizer import TOKENIZER
 from rlcap.vision.images import open_image
 
 FORMAT_VERSION = 3  # Format 2 is the same without grids and text, and 1 without graphs too.
+_GRAPH_FILES = ("graphs", "scenes")
 _RECORD_KEYS = ("image", "image_id", "captions", "split", "columns")
 
 DataLike = Dataset | PathLike | None
@@ -64,17 +66,17 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
     def photograph(index: int) -> Image.Image:
         return open_image(Path(manifest["images"]) / examples[index].image)
 
-    def load_graphs() -> GraphTable:
-        stored = (folder / "graphs.jsonl").read_bytes()
-        if _digest(stored) != digest:
+    def load(name: str) -> GraphTable:
+        stored = (folder / f"{name}.jsonl").read_bytes()
+        if _digest(stored) != manifest[name]:
             raise RlcapError(f"the graphs of the data {folder} are damaged; prepare it again")
         lines = stored.decode().splitlines()
         return GraphTable(list(map(GraphEntry.from_line, lines)), box_features)
 
     features = Features(**arrays, photograph=photograph if manifest["images"] else None)
-    digest = manifest.get("graphs") or ""
-    loader = load_graphs if digest else None
-    return Dataset(str(folder), examples, features, manifest["encoder"], loader, digest)
+    graphs, scenes = (partial(load, name) if manifest.get(name) else None for name in _GRAPH_FILES)
+    digest = "".join(manifest.get(name) or "" for name in _GRAPH_FILES)
+    return Dataset(str(folder), examples, features, manifest["encoder"], graphs, digest, scenes)
 
 
 def _example(record: dict[str, Any]) -> Example:
@@ -102,15 +104,19 @@ def write_records(
             keys = [*_RECORD_KEYS, *["questions"] * bool(example.questions)]
             keys += ["ocr"] * (example.ocr is not None)
             file.write(json.dumps({key: getattr(example, key) for key in keys}) + "\n")
-    stored = "".join(entry.to_line() for entry in graphs).encode()
-    if graphs:
-        (folder / "graphs.jsonl").write_bytes(stored)
+    scenes = [GraphEntry(n, -1, one.scene, ()) for n, one in enumerate(examples) if one.scene]
+    digests = dict.fromkeys(_GRAPH_FILES)
+    for name, entries in zip(_GRAPH_FILES, (graphs, scenes), strict=True):
+        if entries:
+            stored = "".join(entry.to_line() for entry in entries).encode()
+            (folder / f"{name}.jsonl").write_bytes(stored)
+            digests[name] = _digest(stored)
     manifest = {
         "format_version": FORMAT_VERSION,
         "tokenizer": TOKENIZER,
         "encoder": encoder,
         "images": images and str(images.resolve()),
-        "graphs": _digest(stored) if graphs else None,
+        **digests,
         "arrays": sorted(path.stem for path in folder.glob("*.npy")),
     }
     (folder / "manifest.json").write_text(json.dumps(manifest, indent=2), encoding="utf-8")

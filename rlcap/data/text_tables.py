@@ -11,9 +11,8 @@ from torch import Tensor
 
 from rlcap.data.example import OcrToken
 from rlcap.graphs.asg import Box
+from rlcap.graphs.scene import FRAME
 from rlcap.text.copying import COPY_SLOTS
-
-_WHOLE_FRAME = (0.0, 0.0, 1.0, 1.0)
 
 
 class QuestionTable(NamedTuple):
@@ -68,4 +67,4 @@ class OcrTable:
 
 def places_of(tokens: Sequence[OcrToken]) -> list[Box]:
     """Where an encoder takes each token's appearance from."""
-    return [token.box or _WHOLE_FRAME for token in tokens]
+    return [token.box or FRAME for token in tokens]

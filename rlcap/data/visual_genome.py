@@ -61,7 +61,7 @@ class RegionReader:
         for region, place in regions:
             if (phrase := require(region, "phrase", place, str)).strip():
                 example.captions.append(phrase)
-                example.graphs.append(self._graph(region, place))
+                example.graphs.append(self.read_graph(region, place))
             else:
                 self.dropped["blank phrases"] += 1
         if not example.captions:
@@ -73,7 +73,7 @@ class RegionReader:
         if counts := [f"{what}: {count:,}" for what, count in self.dropped.items() if count]:
             logger.warning(f"Left out of {source}: {'; '.join(counts)}.")
 
-    def _graph(self, region: dict[str, Any], place: str) -> Graph | None:
+    def read_graph(self, region: dict[str, Any], place: str) -> Graph | None:
         require(region, "objects", place, list)
         objects: list[GraphObject] = []
         numbers: dict[str, int | None] = {}  # None stands for an object that is left out.

@@ -33,6 +33,8 @@ class Report:
     """Where each caption is for a graph: the place of that graph's caption among its image's."""
     questions: Sequence[int | str] = ()
     """Where the captions are answers: the ids of their questions."""
+    per_predicate: dict[str, dict[str, float]] = field(default_factory=dict)
+    """For each recall of scene graphs: the share of each predicate's triples."""
     resampled: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
     """Each score on the bootstrap's draws, which are the same for any report on these images."""
 
@@ -73,6 +75,7 @@ class Report:
             "intervals": self.intervals,
             "differences": {name: asdict(gap) for name, gap in self.differences.items()},
             "diagnostics": self.diagnostics,
+            "per_predicate": self.per_predicate,
             "signatures": self.signatures,
         }
         present = {key: value for key, value in details.items() if value}

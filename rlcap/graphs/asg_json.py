@@ -33,6 +33,15 @@ def parse_graph(value: Any, place: str) -> Graph:
     return Graph(objects, relations, size, place)
 
 
+def graph_to_json(graph: Graph) -> dict[str, Any]:
+    """What `parse_graph` reads."""
+    objects = [
+        {"box": list(o.box), "name": o.name, "attributes": [*o.attributes]} for o in graph.objects
+    ]
+    size = graph.size and list(graph.size)
+    return {"objects": objects, "relations": list(map(list, graph.relations)), "size": size}
+
+
 def _object(value: Any, place: str) -> GraphObject:
     _check_keys(value, place, "box", "attributes", "name")
     attributes = value.get("attributes") or 0

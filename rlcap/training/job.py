@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from rlcap.errors import RlcapError, require_range
 from rlcap.loading import load_object, read_preset, reference_to
 from rlcap.modeling.policy import Policy
+from rlcap.policies.imp import IMP
 from rlcap.rewards.specs import TermSpec, parse_reward
 from rlcap.training.spread import RaySettings
 from rlcap.training.trainer import Trainer
@@ -27,13 +28,13 @@ class Job:
     init: str | None
     policy: dict[str, Any]
     trainer: Trainer
-    warm_start: Trainer | None
-    reward: dict[str, TermSpec]
+    warm_start: Trainer | None = None
+    reward: dict[str, TermSpec] = field(default_factory=dict)
     seed: int
     device: str
     precision: str
-    max_length: int
-    min_count: int | None
+    max_length: int = 0
+    min_count: int | None = None
     validate_every: int | None
     checkpoint_every: int | None
     new_words: bool = False
@@ -77,7 +78,7 @@ class Job:
             "trainer": build_trainer(config["trainer"], "trainer"),
             "warm_start": config["warm_start"]
             and build_trainer(config["warm_start"], "warm_start"),
-            "reward": parse_reward(config["reward"]),
+            "reward": config["reward"] and parse_reward(config["reward"]),
             "ray": build_ray_settings(config.get("ray")),
         }
         return cls(**{**config, **built})
@@ -115,9 +116,16 @@ def uses_ray(workers: int, ray: RaySettings, trainer: Trainer) -> bool:
 
 def find_policy(policy: PolicyLike) -> type[Policy]:
     """From a class, a reference to one, or a preset's name."""
+    if is_imp(policy):
+        raise RlcapError("IMP predicts scene graphs, and is no captioning policy")
     if isinstance(policy, str) and policy.isidentifier():
         policy = read_preset("policy", policy)["_target_"]
     return find_class(policy, Policy)  # type: ignore[type-abstract]
+
+
+def is_imp(policy: object) -> bool:
+    """It is named as a policy, but writes no text."""
+    return policy in ("imp", IMP, target_of(IMP))
 
 
 def find_class(target: Any, base: type[T]) -> type[T]:

@@ -1,58 +1,55 @@
 """One update: from its number to a batch, a loss and a step of the weights."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
-from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rlcap.data.dataset import Batch
 from rlcap.envs import CaptionVectorEnv
 from rlcap.hardware import Hardware
 from rlcap.modeling.policy import Policy
 from rlcap.modeling.prefix_tree import PrefixTree
-from rlcap.training.checkpoints import Checkpoint
-from rlcap.training.optimizer import Optimizer
+from rlcap.training.base_learner import BaseLearner, Validated
 from rlcap.training.record import Record
 from rlcap.training.trainer import Trainer
 from rlcap.training.update import Update
-from rlcap.training.validation import Captioned, caption_greedily
+from rlcap.training.validation import Captioned, Validation, caption_greedily
 
 
-class Learner:
-    """Takes updates. All randomness in one follows from the seed and the update's number."""
+class Learner(BaseLearner):
+    """Trains a captioning policy in its environment."""
+
+    policy: Policy
+    start: Policy | None
 
     def __init__(
         self, policy: Policy, env: CaptionVectorEnv, trainer: Trainer, hardware: Hardware, seed: int
     ) -> None:
-        self.policy, self.env, self.trainer = policy, env, trainer
-        self.hardware, self.seed = hardware, seed
-        self._examples = env.data.split("train")
-        self.total_steps = trainer.total_steps(env.data.epoch_size)
+        self.env = env
         self.start = deepcopy(policy).requires_grad_(False) if trainer.needs_start else None
         torch.manual_seed(seed)
-        outputs = self._first_outputs()
-        self.critic = trainer.build_critic(outputs.shape[-1], env.max_length)
-        if self.critic:
-            self.critic.to(outputs.device, torch.promote_types(outputs.dtype, torch.float32))
-        self.optimizer = Optimizer(policy, self.critic, trainer, self.total_steps)
-        self.memory: dict[str, Tensor] = {}
-
-    def step(self, number: int) -> Record:
-        record = self.take(number)
-        self.memory = record.memory if (number + 1) % self.trainer.updates_per_batch else {}
-        record.curves["train/loss"] = record.total / record.tokens
-        record.curves["train/tokens"] = record.tokens
-        record.curves["train/learning_rate"] = self.optimizer.rate(number)
-        return record
+        outputs = _first_outputs(
+            policy, env.data.batch(env.data.split("train")[:1], hardware.device)
+        )
+        if critic := trainer.build_critic(outputs.shape[-1], env.max_length):
+            critic.to(outputs.device, torch.promote_types(outputs.dtype, torch.float32))
+        super().__init__(policy, env.data, trainer, hardware, seed, critic)
 
     def take(self, number: int) -> Record:
-        record = self.gather(number, range(self.trainer.batch_size), self.trainer.accumulate)
-        norm = self.optimizer.descend(float(record.total), int(record.tokens), number)
-        record.curves["train/gradient_norm"] = norm
-        return record
+        rows = range(self.trainer.batch_size)
+        return self.descend(self.gather(number, rows, self.trainer.accumulate), number)
+
+    def validator(self) -> Callable[[], Validated]:
+        validation = Validation(self.env)
+
+        def validate() -> Validated:
+            captioned = self.caption(validation.examples)
+            return Validated(*validation(captioned), captioned.traces)
+
+        return validate
 
     def gather(self, number: int, rows: range, pieces: int) -> Record:
         """Sum the gradients of some rows of an update's batch."""
@@ -72,32 +69,6 @@ class Learner:
 
     def caption(self, examples: Tensor) -> Captioned:
         return caption_greedily(self.policy, self.env, examples, self.hardware)
-
-    def batch_examples(self, number: int) -> Tensor:
-        """The next stretch of an endless row of shuffled epochs."""
-        size, count = self.trainer.batch_size, len(self._examples)
-        places = (divmod(place, count) for place in range(number * size, (number + 1) * size))
-        return self._examples[[_shuffle(count, self.seed, epoch)[at] for epoch, at in places]]
-
-    def checkpoint(self, progress: dict[str, Any]) -> Checkpoint:
-        """All that the next update depends on, apart from `start`."""
-        parts = {"critic": self.critic.state_dict() if self.critic else {}, "memory": self.memory}
-        rest = {f"{part}/{key}": value for part in parts for key, value in parts[part].items()}
-        return Checkpoint(self.policy.state_dict(), progress, self.optimizer.tensors(), rest)
-
-    def restore(self, checkpoint: Checkpoint) -> None:
-        parts: dict[str, dict[str, Tensor]] = {"critic": {}, "memory": {}}
-        for name, value in checkpoint.learner.items():
-            part, key = name.split("/")
-            parts[part][key] = value
-        self.policy.load_state_dict(checkpoint.weights)
-        self.optimizer.restore(checkpoint.optimizer)
-        if self.critic:
-            self.critic.load_state_dict(parts["critic"])
-        self.memory = parts["memory"]
-
-    def close(self) -> None:
-        """Let go of any processes."""
 
     def _pieces(self, number: int, rows: range, pieces: int) -> Iterator[Update]:
         noise_seed, dropout_seed = np.random.SeedSequence([self.seed, number]).generate_state(2)
@@ -120,19 +91,14 @@ class Learner:
                 memory={name: kept[chosen].to(device) for name, kept in self.memory.items()},
             )
 
-    @torch.no_grad()
-    def _first_outputs(self) -> Tensor:
-        batch = self.env.data.batch(self._examples[:1], self.hardware.device)
-        owners = torch.zeros(1, dtype=torch.long, device=batch.device)
-        return PrefixTree(self.policy.eval(), batch, owners).outputs()
+
+@torch.no_grad()
+def _first_outputs(policy: Policy, batch: Batch) -> Tensor:
+    owners = torch.zeros(1, dtype=torch.long, device=batch.device)
+    return PrefixTree(policy.eval(), batch, owners).outputs()
 
 
 def split_evenly(rows: range, parts: int) -> Sequence[range]:
     """Consecutive parts, and fewer where there are too few rows."""
     parts = min(parts, len(rows))
     return [rows[len(rows) * n // parts : len(rows) * (n + 1) // parts] for n in range(parts)]
-
-
-@lru_cache(maxsize=2)
-def _shuffle(count: int, seed: int, epoch: int) -> list[int]:
-    return np.random.default_rng([seed, epoch, 1]).permutation(count).tolist()

@@ -7,19 +7,19 @@ from dataclasses import asdict
 
 from tqdm import tqdm
 
+from rlcap.training.base_learner import BaseLearner
 from rlcap.training.board import Board
 from rlcap.training.checkpoints import Checkpoint
 from rlcap.training.interrupts import deferred_interrupts
 from rlcap.training.job import Job
-from rlcap.training.learner import Learner
 from rlcap.training.outcome import Outcome, Progress
 from rlcap.training.record import Record
 from rlcap.training.run import Run
-from rlcap.training.validation import SHOWN, Validation
+from rlcap.training.validation import SHOWN
 
 logger = logging.getLogger(__name__)
 
-_HEADLINES = ("reward", "CIDEr", "VQA")
+_HEADLINES = ("reward", "CIDEr", "VQA", "PredCls_R@50")
 _PLOT_EVERY = 10
 _UPDATES_TO_VARY = 30
 
@@ -27,9 +27,9 @@ _UPDATES_TO_VARY = 30
 class Loop:
     """Carries a run from its last checkpoint, or from the policy as given, to its end."""
 
-    def __init__(self, run: Run, job: Job, learner: Learner) -> None:
+    def __init__(self, run: Run, job: Job, learner: BaseLearner) -> None:
         self._run, self._learner = run, learner
-        self._validation = Validation(learner.env)
+        self._validator = learner.validator()
         self._name = type(job.trainer).__name__
         total = self._learner.total_steps
         self._validate_every = job.validate_every or min(max(-(-total // 6), 50), 2000)
@@ -45,8 +45,8 @@ class Loop:
                 Checkpoint.load(self._run.start_path).load_into(learner.start, self._run.start_path)
             saved = Progress(**checkpoint.progress)
         first_step = saved.step + 1 if saved else 0
-        examples = self._validation.examples[:SHOWN].tolist()
-        self._board = Board(self._run.folder, first_step, learner.env.data, examples)
+        examples = learner.data.split("val")[:SHOWN].tolist()
+        self._board = Board(self._run.folder, first_step, learner.data, examples)
         with closing(self._board), closing(learner), deferred_interrupts() as interrupts:
             progress = saved or self._begin()
             self._continue(progress, interrupts)
@@ -113,9 +113,8 @@ class Loop:
         return patience is not None and self._since_best(progress) >= patience
 
     def _validate(self, step: int) -> dict[str, float]:
-        captioned = self._learner.caption(self._validation.examples)
-        figures, captions = self._validation(captioned)
-        self._board.show_validation(step, figures, captions, captioned.traces)
+        figures, captions, traces = self._validator()
+        self._board.show_validation(step, figures, captions, traces)
         shown = (f"{name} {figures[name]:.4f}" for name in _HEADLINES if name in figures)
         logger.info(
             f"{self._name} {step}/{self._learner.total_steps}: validation {', '.join(shown)}, "

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from rlcap.errors import RlcapError
-from rlcap.modeling.policy import Policy
 from rlcap.training.critics import Critic
 from rlcap.training.schedules import share_of_peak
 from rlcap.training.trainer import Trainer
@@ -18,13 +17,13 @@ class Optimizer:
     """Fused AdamW with gradient clipping. The rate depends only on the update's number."""
 
     def __init__(
-        self, policy: Policy, critic: Critic | None, trainer: Trainer, total_steps: int
+        self, policy: nn.Module, critic: Critic | None, trainer: Trainer, total_steps: int
     ) -> None:
         self._trainer, self._total_steps = trainer, total_steps
         weights = [p for p in policy.parameters() if p.requires_grad]
         # Each model is clipped on its own, so that a poor critic cannot slow the policy.
         self._models = [weights, list(critic.parameters())] if critic else [weights]
-        encoder = policy.image_encoder
+        encoder = getattr(policy, "image_encoder", None)
         in_encoder = set(encoder.parameters()) if encoder else set()
         own, rate = [p for p in weights if p not in in_encoder], trainer.learning_rate
         groups: list[dict[str, Any]] = [

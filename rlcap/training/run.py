@@ -8,6 +8,7 @@ import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 import numpy as np
 import yaml
 from filelock import FileLock, Timeout
+from torch import nn
 
 from rlcap.data.dataset import Dataset
 from rlcap.data.store import DataLike, open_data
@@ -23,6 +25,7 @@ from rlcap.folders import PathLike, replacing, require_vacant
 from rlcap.loading import is_from_file
 from rlcap.modeling.policy import Policy
 from rlcap.modeling.tuned_encoder import TunedEncoder
+from rlcap.policies.imp_inputs import Labels
 from rlcap.text.copying import CopyVocabulary
 from rlcap.text.files import read_json, read_text
 from rlcap.text.tokenizer import TOKENIZER
@@ -45,7 +48,7 @@ class Run:
         if not (self.folder / "run.json").is_file():
             problem = "is not a run folder" if self.folder.exists() else "does not exist"
             raise RlcapError(f"the run {folder} {problem}")
-        manifest = read_json(self.folder / "run.json")
+        self._manifest = manifest = read_json(self.folder / "run.json")
         try:
             if manifest["format_version"] > FORMAT_VERSION:
                 raise RlcapError(f"the run {folder} is from a newer rlcap; upgrade to open it")
@@ -66,7 +69,9 @@ class Run:
             raise RlcapError(f"the run {folder} is damaged ({error!r})") from error
 
     @classmethod
-    def create(cls, folder: Path, job: Job, data: Dataset, vocabulary: Vocabulary) -> "Run":
+    def create(
+        cls, folder: Path, job: Job, data: Dataset, vocabulary: Vocabulary | Labels
+    ) -> "Run":
         require_vacant(folder)
         config = _plain(job.to_config())
         if UNSAVED in str(config["policy"]):
@@ -85,6 +90,8 @@ class Run:
             "copying": isinstance(vocabulary, CopyVocabulary),
             "vocabulary": vocabulary.words if isinstance(vocabulary, WordVocabulary) else None,
         }
+        if isinstance(vocabulary, Labels):
+            manifest["labels"] = asdict(vocabulary)
         with replacing(folder / "run.json") as scratch:
             scratch.write_text(json.dumps(manifest, indent=1), encoding="utf-8")
         return cls(folder)
@@ -147,12 +154,18 @@ class Run:
             )
         return Checkpoint.load(path)
 
-    def load_weights(self, policy: Policy, which: str) -> Checkpoint:
+    def load_weights(self, policy: nn.Module, which: str) -> Checkpoint:
         checkpoint = self.read_checkpoint(which)
         checkpoint.load_into(policy, self.checkpoint_path(which))
         return checkpoint
 
+    @property
+    def predicts_graphs(self) -> bool:
+        return "labels" in self._manifest
+
     def policy_class(self) -> type[Policy]:
+        if self.predicts_graphs:
+            raise RlcapError(f"{self.folder} predicts scene graphs, not text; see `rlcap graph`")
         target = self.policy_target
         module = "" if ":" in target else target.rpartition(".")[0]
         if self.policy_settings.get("trust_remote_code") and self.named_policy is None:
@@ -204,9 +217,12 @@ class Run:
                 f"the data {dataset.source} has changed since {self.folder} was trained on it; "
                 "to use it all the same, name it as the data"
             )
-        dataset = self.policy_class().examples_of(dataset)
+        dataset = self.examples_of(dataset)
         self._check_fits(dataset)
         return dataset
+
+    def examples_of(self, data: Dataset) -> Dataset:
+        return self.policy_class().examples_of(data)
 
     def was_trained_on(self, data: Dataset) -> bool:
         return data.fingerprint == self.data_fingerprint and self._has_its_grid(data)
@@ -221,8 +237,13 @@ class Run:
     def _has_its_grid(self, data: Dataset) -> bool:
         return not self.reads_grid or data.features.grid_side == self.grid_side
 
+    def _used_features(self) -> list[str]:
+        policy = self.policy_class()
+        unused = {"regions": not self.reads_grid, "ocr": not policy.reads_text}
+        return [] if policy.is_pretrained else [k for k in self.feature_sizes if not unused.get(k)]
+
     def _check_fits(self, data: Dataset) -> None:
-        if self.policy_class().is_pretrained:
+        if not (used := self._used_features()):
             return
         if not self._has_its_grid(data):
             logger.warning(
@@ -230,9 +251,7 @@ class Run:
                 f"--grid {data.features.grid_side}."
             )
         same_encoder = not self.encoder or not data.encoder or self.encoder == data.encoder
-        policy, sizes = self.policy_class(), data.features.sizes
-        unused = {"regions": not self.reads_grid, "ocr": not policy.reads_text}
-        used = [kind for kind in self.feature_sizes if not unused.get(kind)]
+        sizes = data.features.sizes
         same_widths = all(self.feature_sizes[kind] == sizes.get(kind) for kind in used)
         if ("questions" in sizes) != ("questions" in self.feature_sizes):
             task = "caption" if "questions" in sizes else "answer questions"

@@ -93,6 +93,21 @@ def graph_panel(photograph: Image.Image, graph: Graph, trace: Trace) -> Image.Im
     return panel
 
 
+def scene_panel(photograph: Image.Image, graph: Graph) -> Image.Image:
+    """The graph on the photograph, and below it the relations."""
+    picture, names = shrink(photograph), [one.name or "?" for one in graph.objects]
+    tags = [
+        (f"{tag} {name}", color) for (tag, color), name in zip(_tags(graph), names, strict=False)
+    ]
+    _draw_graph(picture, graph, tags + _tags(graph)[len(tags) :])
+    lines = [f"{a} {names[a]} - {name} - {b} {names[b]}" for a, b, name in graph.relations]
+    panel = Image.new("RGB", (_PANEL, picture.height + 8 + 18 * len(lines)), "white")
+    panel.paste(picture)
+    for number, line in enumerate(lines):
+        ImageDraw.Draw(panel).text((0, picture.height + 4 + 18 * number), line, "black", _font(13))
+    return panel
+
+
 def _tags(graph: Graph) -> list[tuple[str, str]]:
     """Each node's name and colour."""
     tags = []

@@ -17,9 +17,16 @@ def pool_boxes(grid: Tensor, boxes: Sequence[Box]) -> Tensor:
     """
     if not boxes:
         return grid.new_empty(0, len(grid))
-    left, top, right, bottom = grid.new_tensor(boxes, dtype=torch.float64).T
-    down, across = _shares(top, bottom, grid.shape[1]), _shares(left, right, grid.shape[2])
-    return (down[:, :, None] * across[:, None]).flatten(1).to(grid) @ grid.flatten(1).T
+    shares = cell_shares(grid.new_tensor(boxes, dtype=torch.float64), *grid.shape[1:])
+    return shares.to(grid) @ grid.flatten(1).T
+
+
+def cell_shares(boxes: Tensor, rows: int, columns: int) -> Tensor:
+    """How much of each box lies in each cell, [boxes, cells]."""
+    left, top, right, bottom = boxes.T
+    return (
+        _shares(top, bottom, rows)[:, :, None] * _shares(left, right, columns)[:, None]
+    ).flatten(1)
 
 
 def pool_grid(maps: Tensor, side: int) -> Tensor:

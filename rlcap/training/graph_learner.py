@@ -1,0 +1,135 @@
+"""Teaching IMP, and measuring it."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from rlcap.data.dataset import Dataset
+from rlcap.decoding.scene_graphs import box_offsets, classify, move_boxes, predict, relate
+from rlcap.evaluation.relation_recall import relation_recall
+from rlcap.graphs.asg import Graph
+from rlcap.graphs.scene import Prediction, object_boxes, overlaps
+from rlcap.hardware import Hardware
+from rlcap.policies.imp import IMP
+from rlcap.policies.imp_inputs import BACKGROUND, HIDDEN, UNLISTED, Scenes
+from rlcap.training.base_learner import BaseLearner, Validated
+from rlcap.training.record import Record
+from rlcap.vision.detector import Detections, Detector
+
+_STRAY_BOXES = 2
+_IMAGES_AT_ONCE = 32
+
+
+class GraphLearner(BaseLearner):
+    policy: IMP
+
+    def take(self, number: int) -> Record:
+        self.optimizer.forget_gradients()
+        rng, record = np.random.default_rng([self.seed, number]), Record()
+        torch.manual_seed(int(rng.integers(1 << 32)))
+        for examples in self.batch_examples(number).tensor_split(self.trainer.accumulate):
+            with self.hardware.autocast():
+                losses = self._losses(examples, rng)
+            (total := torch.stack(list(losses.values())).sum()).backward()
+            record.total, record.tokens = (
+                record.total + total.detach(),
+                record.tokens + len(examples),
+            )
+            for name, loss in losses.items():
+                record.curves[f"train/{name}_loss"] += loss.detach() / self.trainer.batch_size
+        return self.descend(record, number)
+
+    def validator(self) -> Callable[[], Validated]:
+        examples = self.data.split("val")
+        truths = self.data.scenes_of(examples)
+
+        def validate() -> Validated:
+            tasks, figures = predict_tasks(self.policy, self.data, examples, self.hardware), {}
+            for task, predictions in tasks.items():
+                scores = relation_recall(task, truths, predictions)[0]
+                figures |= {name: float(np.nan_to_num(one.value)) for name, one in scores.items()}
+            reward = sum(figures[f"{task}_R@50"] for task in tasks) / len(tasks)
+            return Validated({"reward": reward} | figures, list(map(str, tasks["PredCls"])), [])
+
+        return validate
+
+    def _losses(self, examples: Tensor, rng: np.random.Generator) -> dict[str, Tensor]:
+        """Each is a mean within an image, summed over the images."""
+        model, graphs = self.policy.train(), self.data.scenes_of(examples)
+        boxes, given, classes, offsets = zip(*(self._propose(g, rng) for g in graphs), strict=True)
+        scenes = Scenes(self.data.batch(examples, model.device), boxes, given)
+        relations = list(map(model.labels.number_relations, graphs))
+        tally = scenes.tally(relations, model.predicate_head.out_features)
+        logits = model(scenes, tally)
+
+        def by_image(values: Tensor, counts: Tensor, owners: Tensor) -> Tensor:
+            totals = values.new_zeros(len(graphs)).index_add_(0, owners, counts.to(values))
+            return (values / totals.clamp(min=1)[owners]).sum()
+
+        errors = -(tally * logits.predicates.log_softmax(1)).sum(1)
+        losses = {"predicate": by_image(errors, tally.sum(1), scenes.owners[scenes.subjects])}
+        if model.cells:
+            true, goals = (
+                torch.from_numpy(np.concatenate(p)).to(model.device) for p in (classes, offsets)
+            )
+            errors = F.cross_entropy(logits.classes, true, ignore_index=UNLISTED, reduction="none")
+            losses["class"] = by_image(errors, true != UNLISTED, scenes.owners)
+            misses = (logits.offsets[torch.arange(len(true)), true] - goals.float()).abs().mean(1)
+            losses["box"] = by_image(misses * (true > BACKGROUND), true != UNLISTED, scenes.owners)
+        return losses
+
+    def _propose(self, graph: Graph, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        """An image's boxes, the classes that are given, and the classes and offsets to learn.
+
+        Half of the images come with their labels. The others come as a detector would give them:
+        with no labels, boxes that are a little off, and some that show nothing.
+        """
+        boxes = object_boxes(graph)
+        classes = self.policy.labels.number_classes(one.name for one in graph.objects)
+        if not self.policy.cells or rng.random() < 0.5:
+            return boxes, classes, np.full_like(classes, UNLISTED), np.zeros_like(boxes)
+        moved = move_boxes(boxes, rng.uniform(-1, 1, boxes.shape)).clip(0, 1)
+        strays = np.sort(rng.random((_STRAY_BOXES, 2, 2)), 1).reshape(-1, 4) * 0.99 + [
+            0,
+            0,
+            0.01,
+            0.01,
+        ]
+        strays = strays[overlaps(strays, boxes).max(1) < 0.5]
+        classes = np.r_[classes, np.full(len(strays), BACKGROUND)]
+        offsets = np.r_[box_offsets(moved, boxes), np.zeros_like(strays)]
+        return np.r_[moved, strays], np.full_like(classes, HIDDEN), classes, offsets
+
+
+def predict_tasks(
+    model: IMP,
+    data: Dataset,
+    examples: Tensor,
+    hardware: Hardware,
+    detector: Detector | None = None,
+) -> dict[str, list[Prediction]]:
+    """PredCls; SGCls if the model sees images; SGGen if there is a detector."""
+    tasks: dict[str, list[Prediction]] = {}
+    for part in examples.split(_IMAGES_AT_ONCE):
+        batch, true = data.batch(part, hardware.device), _as_found(data.scenes_of(part))
+        found = list(map(detector, batch.photographs)) if detector else None
+        with hardware.autocast():
+            results = {"PredCls": relate(model, batch, true)}
+            if model.cells:
+                named = classify(model, batch, [one.boxes for one in true], refine=False)
+                results["SGCls"] = relate(model, batch, named)
+            if found:
+                results["SGGen"] = predict(model, batch, found)
+        for task, predictions in results.items():
+            tasks.setdefault(task, []).extend(predictions)
+    return tasks
+
+
+def _as_found(graphs: Sequence[Graph]) -> list[Detections]:
+    return [
+        Detections(object_boxes(g), [one.name for one in g.objects], np.ones(len(g.objects)))
+        for g in graphs
+    ]
