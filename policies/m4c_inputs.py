@@ -78,7 +78,8 @@ class Inputs(nn.Module):
             vectors = self.objects(batch)
             if (grid := batch.features.grid) is not None:
                 vectors = vectors + self.object_box(_cell_boxes(*grid.shape[1:3]).to(self.blank))
-            parts.append(Part(vectors[:, :_OBJECTS], batch.regions[1][:, :_OBJECTS]))
+            most = _OBJECTS if grid is None else None
+            parts.append(Part(vectors[:, :most], batch.regions[1][:, :most]))
         return [*parts, self._ocr(batch)]
 
     def _question(self, texts: list[str]) -> Part:

@@ -66,7 +66,11 @@ def test_m4cs_published_answers_get_mmfs_score(cli):
 
 @pytest.fixture
 def questions(cli):
-    asked = [("a.jpg", "Who?", ["Al"]), ("a.jpg", "How many?", [2]), ("b.jpg", "What?", "stop")]
+    asked = [
+        ("a.jpg", "Who?", ["Al"]),
+        ("a.jpg", "How many?", [2]),
+        ("b.jpg", "What?", ["stop", " "]),
+    ]
     records = [{"image": i, "question": text, "answers": answers} for i, text, answers in asked]
     return write_lines(Path("questions.jsonl"), records)
 
@@ -86,7 +90,7 @@ def test_scoring_answers(questions, cli, refused):
     assert "for answers" in refused("score", ours, questions, "--metrics", "cider")
 
 
-def test_both_kinds_of_ocr_file(questions, refused):
+def test_both_kinds_of_ocr_file(questions, cli, refused):
     box = {"top_left_x": -0.1, "top_left_y": 0.25, "width": 0.6, "height": 0.25}
     rosetta = [
         {"image_id": "a", "ocr_tokens": ["Al's BAR,"], "ocr_info": [{"bounding_box": box}]},
@@ -101,6 +105,8 @@ def test_both_kinds_of_ocr_file(questions, refused):
     def refusal(document):
         return refused("prepare", questions, "--ocr", write("bad.json", document), "--out", "bad")
 
+    swapped = write("odd.json", {"a": [{"text": "x", "box": [0.6, 0.6, 0.2, 0.1]}], "b": []})
+    assert "Left out 1 OCR words" in cli("prepare", questions, "--ocr", swapped, "--out", "odd")[2]
     assert "lacks 1 of 2 images: b.jpg" in refusal({"a": []})
     assert "fractions" in refusal({"a": [{"text": "x", "box": [0, 0, 40, 20]}], "b": []})
     assert "must be a list" in refusal({"a": "x", "b": []})

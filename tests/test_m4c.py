@@ -156,7 +156,9 @@ def test_it_reads_words_that_it_never_saw_but_not_without_its_pointer(reader, si
 
     assert sum(is_new) > 100
     assert accuracy(reader) >= 0.9
-    assert accuracy(train(signs, tmp_path / "blind", 5, pointer=False)) == 0
+    blind = rlcap.SCST(steps=0)  # The same weights.
+    rlcap.train(signs, init=reader, out=tmp_path, policy_settings={"pointer": False}, trainer=blind)
+    assert accuracy(tmp_path) == 0
 
 
 def test_from_pixels_through_the_ocr_engine(reader, signs, cli, refused):
@@ -174,13 +176,21 @@ def test_from_pixels_through_the_ocr_engine(reader, signs, cli, refused):
     assert json.loads(out)[0]["answer"] == "nothing"
     assert "No text was found" in err
     assert "rlcap answer" in refused("caption", reader, "sign.png")
+    Path("bare.json").write_text(json.dumps({"sign.png": ["word"]}))
+    assert "without boxes" in refused("answer", reader, "sign.png", "What?", "--ocr", "bare.json")
     assert "has words" in refused("answer", reader, "sign.png", "?")
 
 
 @pytest.mark.parametrize("trainer", ["scst", "mixer", "pg", "grpo", "ppo"])
 def test_every_trainer_tunes_it_on_prepared_files(trainer, cli):
     records = [
-        {"image": e.image, "split": e.split, "question": q.text, "answers": q.answers}
+        {
+            "image": e.image,
+            "split": e.split,
+            "question": q.text,
+            "answers": q.answers,
+            "number": q.id,
+        }
         for e in make_signs(12, 2, 2).examples
         for q in e.questions
     ]
@@ -188,8 +198,12 @@ def test_every_trainer_tunes_it_on_prepared_files(trainer, cli):
     Path("ocr.json").write_text(json.dumps(tokens))
     cli("prepare", write_lines(Path("q.jsonl"), records), "--ocr", "ocr.json", "--out", "data")
     short = "warm_start.steps=3", "trainer.steps=3", "policy.width=8", f"trainer={trainer}"
-    assert cli("train", "data=data", "policy=m4c", *short, "out=run")[0] == 0
-    assert list(Run("run").config["reward"]) == ["vqa"]
+    Path("pay.py").write_text("def pay(number):\n    return number\n")
+    assert (
+        cli("train", "data=data", "policy=m4c", *short, "+reward.pay.fn=pay.py:pay", "out=run")[0]
+        == 0
+    )
+    assert list(Run("run").config["reward"]) == ["vqa", "pay"]
     scores = json.loads(cli("evaluate", "run", "--beam", 2, "--json", "--output", "out.json")[1])
     assert scores["ANLS"] == rlcap.score("out.json", "data")["ANLS"]
     assert "VQA" in cli("compare", "run/warm_start", "run")[1]
@@ -239,5 +253,14 @@ def test_pretrained_word_vectors_and_bert(tmp_path):
     )
     settings = {"width": 8, "fasttext": str(vectors), "bert": str(tmp_path)}
     assert len(rlcap.check_policy("m4c", settings)) == 9
+
+    data = small_data().per_question()
+    policy = M4C(WORDS, data.features.sizes, **settings).eval()
+    given = data.batch(torch.tensor([0]), CPU), torch.tensor([0]), pad([[WORDS.first_slot]])
+    scores = [policy.score(*given).item()]
+    read_word_vectors(str(vectors))[1][0] = [0, 1]
+    scores.append(policy.score(*given).item())
+    policy.inputs.bert.encoder.model.embeddings.word_embeddings.weight.normal_()
+    assert len({*scores, policy.score(*given).item()}) == 3
     with pytest.raises(rlcap.RlcapError, match=r"policy\.fasttext: cannot read"):
         rlcap.check_policy("m4c", {"fasttext": str(tmp_path / "config.json")})

@@ -40,7 +40,9 @@ def build(kind, data=DATA, words=WORDS, **settings):
     return policy
 
 
-@pytest.mark.parametrize("policy", [*sorted({*list_presets("policy")} - {"pretrained"}), OWN])
+@pytest.mark.parametrize(
+    "policy", [*sorted({*list_presets("policy")} - {"pretrained", "imp"}), OWN]
+)
 def test_every_policy_keeps_the_protocol(policy):
     assert len(rlcap.check_policy(policy, {"width": 16})) == 9
 

@@ -16,8 +16,8 @@ from conftest import board, curve, dataset_of, weights
 
 import rlcap
 from rlcap import SCST, CrossEntropy, RlcapError
-from rlcap.loading import list_presets, read_preset
-from rlcap.training.job import build_trainer, find_policy
+from rlcap.loading import list_presets, load_object, read_preset
+from rlcap.training.job import build_trainer
 from rlcap.training.learner import Learner
 from rlcap.training.run import Run
 from rlcap.training.update import Loss
@@ -263,7 +263,8 @@ def test_trainer_configs_have_pythons_defaults(name):
 
 @pytest.mark.parametrize("name", list_presets("policy"))
 def test_policy_configs_have_pythons_defaults(name):
-    parameters = list(inspect.signature(find_policy(name)).parameters.values())[2:]
+    kind = load_object(read_preset("policy", name)["_target_"])
+    parameters = list(inspect.signature(kind).parameters.values())[2:]
     defaults = {parameter.name: parameter.default for parameter in parameters}
     assert read_preset("policy", name) == {"_target_": ANY, **defaults}
 

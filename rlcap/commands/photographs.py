@@ -104,4 +104,5 @@ def _text(runs: Sequence[Run], files: Sequence[Path], ocr: PathLike | None) -> O
         logger.info(f"No text was found in {name_some(blank)}.")
     if not runs[0].has_ocr_boxes:  # It has learned to go by their order.
         tokens = [[token._replace(box=None) for token in own] for own in tokens]
-    return OcrTable.of(tokens, None)
+    runs[0].require_its_ocr(table := OcrTable.of(tokens, None), ocr)
+    return table

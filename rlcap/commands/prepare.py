@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, chain, zip_longest
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -37,7 +36,7 @@ from rlcap.graphs.scene import FRAME, Prediction
 from rlcap.hardware import Hardware
 from rlcap.text.tokenizer import tokenize
 from rlcap.vision.detector import DetectorLike
-from rlcap.vision.encoders import encode_files, load_encoder
+from rlcap.vision.encoders import Encoder, encode_files, load_encoder
 from rlcap.vision.images import image_size, open_image, try_images
 
 logger = logging.getLogger(__name__)
@@ -86,6 +85,8 @@ def prepare(
             raise RlcapError(
                 f"{option} computes features from --images; leave it out with --features"
             )
+        if not images and value not in (None, NO_ENCODER):
+            raise RlcapError(f"{option} computes features from photographs; give --images")
     grid = DEFAULT_GRID if grid is None else grid
     require_range("--grid", grid, 0, whole=True)
     hardware = Hardware.choose(device, precision)
@@ -104,6 +105,8 @@ def prepare(
         if not (images or features or ocr or encoder == NO_ENCODER or examples[0].scene):
             raise RlcapError("give a folder of photographs (--images) or of features (--features)")
         photographs = locate_images(examples, images) if images else []
+        encodes = images and not features and encoder != NO_ENCODER
+        loaded = load_encoder(hardware, encoder or DEFAULT_ENCODER) if encodes else None
         add_question_texts(examples, _path(questions))
         if ocr:
             found = (
@@ -122,20 +125,18 @@ def prepare(
         _fit_graphs(examples, photographs, regions_read.dropped)
         regions_read.report(source or out)
         graphs, regions = index_graphs(example.graphs for example in examples)
-        description = None
-        if encoder == NO_ENCODER or not (images or features):
+        if loaded:
+            boxes = {"boxes": regions, "ocr": [places_of(one.ocr or []) for one in examples]}
+            _encode(loaded, photographs, boxes, grid, hardware, folder)
+        elif not features:
             try_images(open_image, photographs)
             new_array(folder, "pooled", len(examples), 0)
-        elif not features:
-            name = encoder or DEFAULT_ENCODER
-            boxes = {"boxes": regions, "ocr": [places_of(one.ocr or []) for one in examples]}
-            description = _encode(photographs, boxes, name, grid, hardware, folder)
         elif not layout:
             copy_features(locate_features(examples, features), folder)
         if images is not None:
             for example, photograph in zip(examples, photographs, strict=True):
                 example.image = Path(os.path.relpath(photograph, images)).as_posix()
-        write_records(folder, examples, graphs, description, images)
+        write_records(folder, examples, graphs, loaded and loaded.description, images)
     counts = Counter(example.split for example in examples)
     sizes = ", ".join(f"{counts[split]:,} {split}" for split in SPLITS)
     extras = {
@@ -204,15 +205,14 @@ def _fit_graphs(
 
 
 def _encode(
+    encoder: Encoder,
     files: Sequence[Path],
     boxes: Mapping[str, Sequence[Sequence[Box]]],
-    name: str,
     side: int,
     hardware: Hardware,
     folder: Path,
-) -> dict[str, Any]:
+) -> None:
     """`boxes` has, for each array of box features, each image's boxes."""
-    encoder = load_encoder(hardware, name)
     starts = {kind: [0, *accumulate(map(len, own))] for kind, own in boxes.items() if any(own)}
     together = [list(chain(*own)) for own in zip(*boxes.values(), strict=True)]
     encoded = encode_files(encoder, files, together, hardware.device, side)
@@ -228,4 +228,3 @@ def _encode(
         for kind, array in arrays.items():
             start, stop = starts[kind][index : index + 2]
             array[start:stop], in_boxes = np.split(in_boxes, [stop - start])
-    return encoder.description

@@ -21,7 +21,6 @@ from rlcap.folders import PathLike, require_vacant
 from rlcap.hardware import Hardware
 from rlcap.modeling.policy import Policy
 from rlcap.modeling.tuned_encoder import TunedEncoder
-from rlcap.policies.imp import IMP
 from rlcap.rewards.reward import examples_for
 from rlcap.rewards.specs import RewardLike, TermSpec, parse_reward
 from rlcap.training.graph_run import GraphRun, open_run
@@ -60,6 +59,7 @@ def train(
     trainer: TrainerLike = "scst",
     warm_start: TrainerLike | None = "xe",
     reward: RewardLike | None = None,
+    more_terms: Mapping[str, Any] | None = None,
     seed: int = 0,
     device: str = "auto",
     precision: str = "auto",
@@ -77,7 +77,7 @@ def train(
 
     With `init`, the policy, its vocabulary and its best weights come from that run, and by
     default the data too. Without it, a reinforcement-learning trainer runs `warm_start` first.
-    The reward is by default `cider`, or `vqa` for answers.
+    The reward is by default `cider`, or `vqa` for answers, and `more_terms` join it.
     Everything is checked, and the reward is tried, before anything is written.
     """
     folder = Path(out or f"runs/{datetime.now():%Y-%m-%d_%H-%M-%S}").expanduser()
@@ -86,11 +86,12 @@ def train(
     trainer = build_trainer(trainer, "trainer")
     warm_start = None if warm_start is None else build_trainer(warm_start, "warm_start")
     terms, spread = None if reward is None else parse_reward(reward), build_ray_settings(ray)
+    added = parse_reward(more_terms) if more_terms else {}
     hardware = _own_hardware(device, precision, uses_ray(workers, spread, trainer))
     parent = None if init is None else Run(init, policy)
     if is_imp(policy) or (parent and parent.predicts_graphs and not policy):
         for_captions = {
-            "reward": terms,
+            "reward": terms or added,
             "max_length": max_length,
             "min_count": min_count,
             "new_words": new_words,
@@ -103,21 +104,9 @@ def train(
         }
         if unused := [name for name, value in for_captions.items() if value]:
             raise RlcapError(f"IMP takes no {unused[0]}")
-        base = None if init is None else GraphRun(init)
-        dataset = base.open_data(data) if base else open_data(data).per_scene()
-        given = {**(base.policy_settings if base else {}), **(policy_settings or {})}
-        job = Job(
-            data=dataset.source,
-            init=base and str(base.folder.resolve()),
-            policy={"_target_": target_of(IMP), **with_defaults(IMP, given, "policy")},
-            trainer=train_graphs.supervised(trainer),
-            seed=seed,
-            device=device,
-            precision=precision,
-            validate_every=validate_every,
-            checkpoint_every=checkpoint_every,
-        )
-        return train_graphs.start(folder, job, dataset)
+        rest = {"seed": seed, "device": device, "precision": precision}
+        rest |= {"validate_every": validate_every, "checkpoint_every": checkpoint_every}
+        return train_graphs.start(folder, data, init, policy_settings or {}, trainer, rest)
     kind, settings = _choose_policy(policy, policy_settings or {}, parent)
     tune_encoder = _blocks_to_tune(tune_encoder, kind, parent)
     if encoder_rate is None:
@@ -165,7 +154,9 @@ def train(
     for stage in filter(None, (warm_start, trainer)):
         if stage.needs_references:
             dataset.require_captions(type(stage).__name__, "use scst, grpo or ppo, with init=")
-    terms = terms or _usual_reward(dataset)
+    terms = (terms or _usual_reward(dataset)) | added
+    if kind.reads_text and not dataset.has_questions and "question" in dataset.examples[0].columns:
+        logger.warning("A record that has captions asks no question, so this trains a captioner.")
     if examples_for(terms, dataset).features.questions and not (
         kind.reads_text and dataset.features.questions
     ):

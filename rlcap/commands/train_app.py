@@ -105,8 +105,13 @@ def _run_job(config: DictConfig) -> None:
     for key in ("trainer", "warm_start"):
         if isinstance(settings.get(key), dict):
             settings[key] = _chosen(key, "trainer", settings[key], given | {f"{key}._target_"})
-    if settings.get("reward") == read_preset("reward", "cider") and "reward" not in given:
-        settings["reward"] = None
+    # If no preset was chosen, the task decides what stands in CIDEr's place.
+    terms, usual = settings.get("reward"), read_preset("reward", "cider")["cider"]
+    if "reward" not in given and isinstance(terms, dict) and terms.get("cider") == usual:
+        settings["reward"], settings["more_terms"] = (
+            None,
+            {k: terms[k] for k in terms if k != "cider"},
+        )
     policy = settings.pop("policy")
     if settings["init"]:
         policy = _chosen(
@@ -131,6 +136,8 @@ def _keys_in_own_configs(state: Any) -> set[str]:
         if (file := folder / f"{name.removesuffix('.yaml')}.yaml").is_file():
             for key, value in (yaml.safe_load(read_text(file)) or {}).items():
                 keys.add(f"{group.rpartition('@')[2]}.{key}")
+                if key == "defaults":
+                    keys.update(re.findall(r"override /?(\w+)", str(value)))
                 if isinstance(value, dict):
                     keys.update(f"{key}.{inner}" for inner in value)
     return keys

@@ -1,19 +1,23 @@
 """`rlcap train policy=imp`: a run that predicts scene graphs."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from rlcap.data.dataset import Dataset
+from rlcap.data.store import DataLike, open_data
 from rlcap.errors import RlcapError, require_sizes
+from rlcap.folders import PathLike
 from rlcap.hardware import Hardware
 from rlcap.policies.imp import IMP
 from rlcap.policies.imp_inputs import Labels
 from rlcap.training.graph_learner import GraphLearner
 from rlcap.training.graph_run import GraphRun
-from rlcap.training.job import Job
+from rlcap.training.job import Job, target_of, with_defaults
 from rlcap.training.loop import Loop
 from rlcap.training.outcome import Outcome
 from rlcap.training.scst import SCST
@@ -23,29 +27,36 @@ from rlcap.training.xe import CrossEntropy
 logger = logging.getLogger(__name__)
 
 
-def supervised(trainer: Trainer) -> Trainer:
-    """IMP has no episodes. What was set of the default trainer goes to cross-entropy."""
-    usable = {field.name for field in fields(Trainer)} - {"samples"}
-    if type(trainer) not in (SCST, CrossEntropy) or trainer.given - usable:
-        what = "".join(f".{name}" for name in sorted(trainer.given - usable)[:1])
-        raise RlcapError(
-            f"IMP learns by cross-entropy, and takes no {type(trainer).__name__}{what}"
-        )
-    given = {name: getattr(trainer, name) for name in trainer.given}
-    return CrossEntropy(**given).with_defaults({"batch_size": 16})
-
-
-def start(folder: Path, job: Job, data: Dataset) -> Outcome:
-    settings = {name: value for name, value in job.policy.items() if name != "_target_"}
+def start(
+    folder: Path,
+    given_data: DataLike,
+    init: PathLike | None,
+    given: Mapping[str, Any],
+    trainer: Trainer,
+    rest: Mapping[str, Any],
+) -> Outcome:
+    """`rest` has the other fields of the job."""
+    parent = None if init is None else GraphRun(init)
+    settings = with_defaults(IMP, {**(parent.policy_settings if parent else {}), **given}, "policy")
     require_sizes(classes=settings["classes"], predicates=settings["predicates"])
-    if job.init:
-        labels = GraphRun(job.init).labels
-    else:
-        graphs = data.scenes_of(data.split("train"))
-        labels = Labels.commonest(graphs, settings["classes"], settings["predicates"])
+    trainer = _supervised(trainer)
+    data = parent.open_data(given_data) if parent else open_data(given_data).per_scene()
+    job = Job(
+        data=data.source,
+        init=str(parent.folder.resolve()) if parent else None,
+        policy={"_target_": target_of(IMP), **settings},
+        trainer=trainer,
+        **rest,
+    )
+    graphs, counts = (
+        data.scenes_of(data.split("train")),
+        (settings["classes"], settings["predicates"]),
+    )
+    labels = parent.labels if parent else Labels.commonest(graphs, *counts)
     if not labels.predicates:
         raise RlcapError(f"the training graphs of {data.source} have no labelled relations")
-    data.split("val")
+    data.split("val")  # What is wrong is refused while nothing is written yet.
+    Hardware.choose(job.device, job.precision)
     torch.manual_seed(job.seed)
     model = _prepared(IMP(labels, data.features.sizes, **settings), job, data)
     GraphRun.create(folder, job, data, labels)
@@ -58,6 +69,18 @@ def go_on(run: GraphRun, job: Job, data: Dataset) -> Outcome:
     if not run.checkpoint_path("last").exists():
         model = _prepared(model, job, data)
     return _carry_out(run, job, model, data)
+
+
+def _supervised(trainer: Trainer) -> Trainer:
+    """IMP has no episodes. What was set of the default trainer goes to cross-entropy."""
+    usable = {field.name for field in fields(Trainer)} - {"samples"}
+    if type(trainer) not in (SCST, CrossEntropy) or trainer.given - usable:
+        what = "".join(f".{name}" for name in sorted(trainer.given - usable)[:1])
+        raise RlcapError(
+            f"IMP learns by cross-entropy, and takes no {type(trainer).__name__}{what}"
+        )
+    given = {name: getattr(trainer, name) for name in trainer.given}
+    return CrossEntropy(**given).with_defaults({"batch_size": 16})
 
 
 def _prepared(model: IMP, job: Job, data: Dataset) -> IMP:

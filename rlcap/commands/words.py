@@ -5,6 +5,7 @@ import torch.nn.functional as F
 
 from rlcap.errors import RlcapError, require_range
 from rlcap.folders import PathLike
+from rlcap.text.copying import CopyVocabulary
 from rlcap.training.job import PolicyLike
 from rlcap.training.run import Run
 
@@ -30,6 +31,7 @@ def nearest_words(
             vectors @ vectors[actions[0]],
             {*actions, vocabulary.end, *vocabulary.banned},
         )
+        left_out.update(vocabulary.idle if isinstance(vocabulary, CopyVocabulary) else ())
         cosines[list(left_out)] = -torch.inf
         best = cosines.topk(min(count, len(cosines) - len(left_out)))
         spelled = (vocabulary.decode([action]) for action in best.indices.tolist())

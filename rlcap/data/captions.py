@@ -24,6 +24,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _NATIVE_KEYS = ("image", "image_id", "captions", "split", "graphs")
+_QUESTION_KEYS = ("question", "answers", "question_id")
 _FLICKR_LINE = re.compile(r"\s*(?P<image>[^\t]+?)#\d+\s+(?P<caption>[^\t]*)\s*")
 
 
@@ -37,14 +38,14 @@ def read_captions(path: Path) -> list[Example]:
     placed = placed_records(values, path)
     if is_vqa(document):
         records = read_vqa(document, path)
-    elif "data" in document and "image" not in document:
-        records = read_textvqa(document, path)
-    elif "questions" in document and "image" not in document:
-        raise RlcapError(f"{path} has no answers; give VQA's annotations, and this as --questions")
     elif "annotations" in document:
         records = _read_coco(document, path)
     elif "images" in document:
         records = _read_karpathy(document, path)
+    elif "data" in document and "image" not in document:
+        records = read_textvqa(document, path)
+    elif "questions" in document and "image" not in document:
+        raise RlcapError(f"{path} has no answers; give VQA's annotations, and this as --questions")
     elif placed and is_visual_genome(placed[0][1]):
         records = read_visual_genome(placed, path)
     else:
@@ -57,15 +58,16 @@ def _read_native(records: Iterable[tuple[str, Any]]) -> Iterator[Placed]:
         image = require(record, "image", place, str).strip()
         image_id = require(record, "image_id", place, int, str) if "image_id" in record else image
         example = Example(image, image_id, [], _split(record, place))
-        known: tuple[str, ...] = _NATIVE_KEYS
         if "question" in record and "captions" not in record:
-            example.questions.append(read_question(record, place, default_id=number))
-            known += "question", "answers", "question_id"
+            columns = {k: v for k, v in record.items() if k not in _NATIVE_KEYS + _QUESTION_KEYS}
+            example.questions.append(
+                read_question(record, place, number)._replace(columns=columns or None)
+            )
         else:
             captions = require(record, "captions", place, list, str)
             example.captions = [captions] if isinstance(captions, str) else captions
             example.graphs = _read_graphs(record, len(example.captions), place)
-        example.columns = {key: value for key, value in record.items() if key not in known}
+            example.columns = {k: v for k, v in record.items() if k not in _NATIVE_KEYS}
         yield place, example
 
 
@@ -158,7 +160,9 @@ def merge_records(records: Iterable[Placed], path: Path) -> list[Example]:
         if by_id.setdefault(str(record.image_id), example) is not example:
             raise RlcapError(f"{place}: the id {record.image_id!r} belongs to another image")
         if example is not record:
-            for part in ("image_id", "split", "columns"):
+            if not example.captions:  # Questions have columns of their own.
+                example.columns = record.columns
+            for part in ("image_id", "split", *["columns"] * bool(record.captions)):
                 if getattr(example, part) != getattr(record, part):
                     raise RlcapError(f"{place}: {record.image} came earlier with other {part}")
             if example.graphs or record.graphs:

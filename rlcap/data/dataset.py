@@ -311,6 +311,8 @@ class _View(Dataset):
     def of_questions(cls, whole: Dataset) -> "_View":
         asked = [(image, q) for image, one in enumerate(whole.examples) for q in one.questions]
         examples = [replace(whole.examples[i], captions=q.answers, questions=[q]) for i, q in asked]
+        for example in examples:
+            example.columns = example.columns | (example.questions[0].columns or {})
         table = QuestionTable(np.array([i for i, _ in asked]), [q.text for _, q in asked])
         features = replace(whole.features, questions=table)
         return cls(whole.source, examples, features, whole.encoder, whole=whole, unit="questions")

@@ -12,6 +12,7 @@ class Question(NamedTuple):
     id: int | str
     text: str
     answers: list[str]
+    columns: dict[str, Any] | None = None
 
 
 class OcrToken(NamedTuple):

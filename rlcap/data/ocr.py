@@ -1,5 +1,6 @@
 """The words that are written in a photograph, from an OCR file or the OCR engine."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -15,24 +16,37 @@ from rlcap.text.files import read_json
 from rlcap.vision.images import open_image
 from rlcap.vision.ocr import find_text
 
+logger = logging.getLogger(__name__)
+
+_BROKEN = (0.0, 0.0, 0.0, 0.0)
 _ROSETTA_BOX = ("top_left_x", "top_left_y", "width", "height")
 _MOST_OVERHANG = 0.5
 
 
 def as_tokens(found: Iterable[tuple[str, Box | None]]) -> list[OcrToken]:
-    """One token a word. Boxes are cut to the frame, and dropped if nothing is left."""
+    """One token a word. Boxes are cut to the frame, and are `_BROKEN` if nothing is left."""
     tokens = []
     for text, box in found:
         if box is not None:
             left, top, right, bottom = (round(min(max(float(edge), 0.0), 1.0), 4) for edge in box)
-            box = (left, top, right, bottom) if left < right and top < bottom else None
+            box = (left, top, right, bottom) if left < right and top < bottom else _BROKEN
         tokens += [OcrToken(word, box) for word in plain_words(text)]
     return tokens
 
 
+def _without_broken(images: Sequence[object], found: list[list[OcrToken]]) -> list[list[OcrToken]]:
+    broken = [str(i) for i, own in zip(images, found, strict=True) for t in own if t.box is _BROKEN]
+    if broken:
+        logger.warning(
+            f"Left out {len(broken):,} OCR words whose box is empty or outside the photograph, in "
+            f"{name_some(list(dict.fromkeys(broken)))}. A box is [x1, y1, x2, y2]."
+        )
+    return [[token for token in own if token.box is not _BROKEN] for own in found]
+
+
 def recognise_text(files: Sequence[Path]) -> list[list[OcrToken]]:
     each = tqdm(files, "Reading text", unit="image", disable=None, delay=1)
-    return [as_tokens(find_text(open_image(file))) for file in each]
+    return _without_broken(files, [as_tokens(find_text(open_image(file))) for file in each])
 
 
 def read_ocr(path: Path, examples: Sequence[Example]) -> list[list[OcrToken]]:
@@ -57,7 +71,7 @@ def read_ocr(path: Path, examples: Sequence[Example]) -> list[list[OcrToken]]:
             f"{path} lacks {len(missing):,} of {len(examples):,} images: {name_some(missing)}; "
             "give an empty list for one that shows no text"
         )
-    return [own or [] for own in found]
+    return _without_broken([one.image for one in examples], [own or [] for own in found])
 
 
 def _read_map(document: dict[str, Any], path: Path) -> Iterator[tuple[str, list[OcrToken]]]:

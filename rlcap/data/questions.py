@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from rlcap.data.example import Example, Question
 from rlcap.data.fields import require
@@ -15,13 +16,13 @@ def read_question(record: Any, place: str, default_id: int | None = None) -> Que
     answers = []
     for given in _as_list(require(record, "answers", place, list, str)):
         wrapped = given if isinstance(given, dict) else {"answer": given}
-        answers.append(" ".join(str(require(wrapped, "answer", place, str, int, float)).split()))
-    if not any(answers):
+        answers.append(_tidy(require(wrapped, "answer", place, str, int, float)))
+    if not (answers := list(filter(None, answers))):  # Silence would earn full marks.
         raise RlcapError(f"{place}: the question has no answers")
     has_id = default_id is None or "question_id" in record
     number = require(record, "question_id", place, int, str) if has_id else default_id
     text = require(record, "question", place, str) if "question" in record else ""
-    return Question(number, " ".join(text.split()), answers)  # type: ignore[arg-type]
+    return Question(number, _tidy(text), answers)  # type: ignore[arg-type]
 
 
 def read_textvqa(document: dict[str, Any], path: Path) -> Iterator[tuple[str, Example]]:
@@ -31,6 +32,8 @@ def read_textvqa(document: dict[str, Any], path: Path) -> Iterator[tuple[str, Ex
         example = Example(f"{image_id}.jpg", image_id, [])
         if "caption_str" in record:
             example.captions.append(require(record, "caption_str", place, str))
+        elif "answers" not in record:
+            raise RlcapError(f'{place}: there is no "answers" or "caption_str", as in a test file')
         else:
             require(record, "question", place, str)
             example.questions.append(read_question(record, place))
@@ -59,7 +62,7 @@ def add_question_texts(examples: Sequence[Example], path: Path | None) -> None:
         for index, record in enumerate(require(read_json(path), "questions", str(path), list)):
             place = f"{path}, questions[{index}]"
             number = str(require(record, "question_id", place, int, str))
-            texts[number] = " ".join(require(record, "question", place, str).split())
+            texts[number] = _tidy(require(record, "question", place, str))
         if not any(example.questions for example in examples):
             raise RlcapError("--questions goes with VQA v2's file of annotations")
         for one in examples:
@@ -67,6 +70,10 @@ def add_question_texts(examples: Sequence[Example], path: Path | None) -> None:
     if blank := [str(q.id) for one in examples for q in one.questions if not q.text]:
         advice = f"{path} lacks them" if path else "for VQA v2, give its other file as --questions"
         raise RlcapError(f"{len(blank):,} questions have no text: {name_some(blank)}; {advice}")
+
+
+def _tidy(text: object) -> str:
+    return " ".join(normalize("NFC", str(text)).split())
 
 
 def _as_list(value: list[Any] | str) -> list[Any]:

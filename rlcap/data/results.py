@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
+from unicodedata import normalize
 
 from rlcap.data.example import Example, Question
 from rlcap.data.fields import require
@@ -56,7 +57,9 @@ def read_answers(path: Path, questions: Sequence[Question]) -> dict[int, str]:
             raise RlcapError(f"{place}: the references have no question {number}")
         if index_of[number] in answers:
             raise RlcapError(f"{place}: the question {number} has an earlier answer")
-        answers[index_of[number]] = str(require(record, "answer", place, str, int))
+        answers[index_of[number]] = normalize(
+            "NFC", str(require(record, "answer", place, str, int))
+        )
     return answers
 
 

@@ -81,7 +81,7 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
 
 def _example(record: dict[str, Any]) -> Example:
     example = Example(**record)
-    example.questions = list(map(Question._make, example.questions))
+    example.questions = [Question(*parts) for parts in example.questions]
     example.ocr = example.ocr and [OcrToken(w, box and tuple(box)) for w, box in record["ocr"]]
     return example
 

@@ -44,6 +44,10 @@ class OcrTable:
         unseen = np.empty((sum(map(len, tokens)), 0), np.float32)
         return cls(tokens, unseen if appearance is None else appearance)
 
+    @property
+    def has_boxes(self) -> bool:
+        return bool(self._boxes.any())
+
     def words(self, image: int) -> list[str]:
         return [token.word for token in self.tokens[image]]
 

@@ -11,11 +11,12 @@ from rlcap.text.vocabulary import WordVocabulary
 
 COPY_SLOTS = 50
 _USUAL_MIN_COUNT = 3
+_AROUND_WORDS = ".,?!;:\"'()\u2018\u2019\u201c\u201d"
 
 
 def plain_words(text: str) -> list[str]:
     """Split at spaces alone, so that "10-lb" and "joe's" can equal an OCR token."""
-    stripped = (word.strip(".,?!;:\"'()") for word in normalize("NFC", text).lower().split())
+    stripped = (word.strip(_AROUND_WORDS) for word in normalize("NFC", text).lower().split())
     return [word for word in stripped if word]
 
 

@@ -20,6 +20,7 @@ from torch import nn
 
 from rlcap.data.dataset import Dataset
 from rlcap.data.store import DataLike, open_data
+from rlcap.data.text_tables import OcrTable
 from rlcap.errors import RlcapError
 from rlcap.folders import PathLike, replacing, require_vacant
 from rlcap.loading import is_from_file
@@ -85,7 +86,7 @@ class Run:
             "encoder": data.encoder,
             "feature_sizes": data.features.sizes,
             "grid_side": data.features.grid_side,
-            "ocr_boxes": any(token.box for one in data.examples for token in one.ocr or ()),
+            "ocr_boxes": bool(data.features.ocr and data.features.ocr.has_boxes),
             "data_fingerprint": data.fingerprint,
             "copying": isinstance(vocabulary, CopyVocabulary),
             "vocabulary": vocabulary.words if isinstance(vocabulary, WordVocabulary) else None,
@@ -227,6 +228,16 @@ class Run:
     def was_trained_on(self, data: Dataset) -> bool:
         return data.fingerprint == self.data_fingerprint and self._has_its_grid(data)
 
+    def require_its_ocr(self, ocr: OcrTable | None, source: object) -> None:
+        """M4C goes by its tokens' boxes or by their order, and is lost with the other."""
+        kinds = {None: "no OCR tokens", True: "OCR boxes", False: "OCR tokens without boxes"}
+        ours = self.has_ocr_boxes if "ocr" in self.feature_sizes else None
+        theirs = ocr.has_boxes if ocr and any(ocr.tokens) else ours if ocr else None
+        if ours != theirs:
+            raise RlcapError(
+                f"{self.folder} was trained on {kinds[ours]}, but {source} has {kinds[theirs]}"
+            )
+
     def note_moved_data(self, source: str) -> None:
         self.data = self.config["data"] = source
         _write_config(self.folder, self.config)
@@ -245,6 +256,8 @@ class Run:
     def _check_fits(self, data: Dataset) -> None:
         if not (used := self._used_features()):
             return
+        if not self.predicts_graphs and self.policy_class().reads_text:
+            self.require_its_ocr(data.features.ocr, data.source)
         if not self._has_its_grid(data):
             logger.warning(
                 f"{self.folder} was trained with --grid {self.grid_side}, and {data.source} has "

@@ -62,7 +62,9 @@ class Validation:
         self.examples = env.data.split("val")
         metrics = ["vqa", "anls"] if self._answers else ["bleu", "rouge", "cider"]
         self._scorer = split_scorer(env.data, "val", metrics)
-        self._training_captions = normal_forms(env.data.training_captions) or None
+        self._training_captions = (
+            normal_forms([] if self._answers else env.data.training_captions) or None
+        )
 
     def __call__(self, captioned: Captioned) -> tuple[dict[str, float], list[str]]:
         """The figures, and the captions."""

@@ -10,9 +10,13 @@ from PIL import Image
 
 from rlcap.graphs.asg import Box
 
+_THINNEST = 100
+
 
 def find_text(image: Image.Image) -> Iterator[tuple[str, Box]]:
     """Each word, with its box in fractions of the frame."""
+    if max(image.size) > _THINNEST * min(image.size):  # The engine would shrink it to nothing.
+        return
     result = _engine()(image, return_word_box=True)
     for line in result.word_results if getattr(result, "txts", None) else ():
         for word, _, corners in line:
