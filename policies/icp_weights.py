@@ -146,6 +146,7 @@ def _transformer(theirs: Weights, words: Words, heads: int) -> Converted:
         decoder_layers=count_layers(theirs, "model.decoder.layers"),
         heads=heads,
         feedforward_width=matrix_shape(theirs, "model.decoder.layers.0.feed_forward.w_1.weight")[0],
+        whole_image=False,
         dropout=0.1,
     )
     policy = Transformer(words.vocabulary, {"regions": regions}, **settings)

@@ -16,6 +16,12 @@ from rlcap.policies.transformer_layers import DecoderLayer, EncoderLayer, layer_
 from rlcap.text.vocabulary import Vocabulary
 
 
+class Context(NamedTuple):
+    memories: list[Memory]
+    """What each decoder layer attends over."""
+    image: Tensor | None
+
+
 class State(NamedTuple):
     caches: list[Tensor]
     """Each layer's keys and values of the words so far, [rows, words, 2 x width]."""
@@ -25,7 +31,7 @@ class State(NamedTuple):
 class Transformer(Policy):
     """`step` reads one word against cached keys and values, and `score` whole captions at once.
 
-    With `normalize` and `tie_embeddings` off, it is ImageCaptioning.pytorch's model.
+    With `whole_image`, `normalize` and `tie_embeddings` off, it is ImageCaptioning.pytorch's model.
     """
 
     head: WordHead
@@ -41,6 +47,7 @@ class Transformer(Policy):
         decoder_layers: int = 2,
         heads: int = 8,
         feedforward_width: int | None = None,
+        whole_image: bool = True,
         normalize: bool = True,
         tie_embeddings: bool = True,
         dropout: float = 0.1,
@@ -56,6 +63,9 @@ class Transformer(Policy):
         sizes = width, heads, feedforward_width or 4 * width, dropout
         self.width = width
         self.regions = FeatureEmbedding("regions", feature_sizes, width, image_dropout, normalize)
+        self.image = None
+        if whole_image:
+            self.image = FeatureEmbedding("pooled", feature_sizes, width, image_dropout, normalize)
         self.encoder = nn.ModuleList(EncoderLayer(*sizes) for _ in range(encoder_layers))
         self.decoder = nn.ModuleList(DecoderLayer(*sizes) for _ in range(decoder_layers))
         self.encoder_norm, self.decoder_norm = layer_norm(width), layer_norm(width)
@@ -64,28 +74,32 @@ class Transformer(Policy):
         self.dropout = nn.Dropout(dropout)
 
     def calibrate(self, data: Dataset) -> None:
-        self.regions.calibrate(data)
+        for features in filter(None, (self.regions, self.image)):
+            features.calibrate(data)
         self.head.calibrate(data.sample_captions(), self.vocabulary)
 
-    def encode(self, batch: Batch) -> list[Memory]:
-        """What each decoder layer attends over."""
+    def encode(self, batch: Batch) -> Context:
         real = batch.regions[1]
         images, padding = Groups(real.nonzero()[:, 0], len(batch)), padding_of(real)
         regions = images.pack(self.regions(batch))
         for layer in self.encoder:
             regions = layer(regions, images, real)
         regions = self.encoder_norm(regions)
-        return [layer.remember(regions, images, padding) for layer in self.decoder]  # type: ignore[operator]
+        memories = [layer.remember(regions, images, padding) for layer in self.decoder]  # type: ignore[operator]
+        return Context(memories, self.image(batch) if self.image else None)
 
-    def start(self, context: list[Memory]) -> State:
-        return State([one.keys.new_empty(len(one.keys), 0, 2 * self.width) for one in context])
+    def start(self, context: Context) -> State:
+        return State(
+            [one.keys.new_empty(len(one.keys), 0, 2 * self.width) for one in context.memories]
+        )
 
     def step(
-        self, context: list[Memory], state: State, tokens: Tensor, owners: Tensor
+        self, context: Context, state: State, tokens: Tensor, owners: Tensor
     ) -> tuple[Tensor, State]:
-        words = self._embed(tokens, torch.full_like(tokens[:1], state.caches[0].shape[1]))
-        images, caches = Groups(owners, len(context[0].keys)), []
-        for layer, memory, cache in zip(self.decoder, context, state.caches, strict=True):
+        times = torch.full_like(tokens[:1], state.caches[0].shape[1])
+        words = self._embed(context, tokens, times, owners)
+        images, caches = Groups(owners, len(context.memories[0].keys)), []
+        for layer, memory, cache in zip(self.decoder, context.memories, state.caches, strict=True):
             words, cache, attention = layer(words, cache, memory, images)
             caches.append(cache)
         looked = images.pack(attention.detach().mean(1))
@@ -99,8 +113,8 @@ class Transformer(Policy):
         rows = order[places]
         tokens = actions[rows, times - 1].where(times > 0, self.vocabulary.start)
         captions, images = Groups(places, len(actions)), Groups(owners[rows], len(batch))
-        words = self._embed(tokens, times)
-        for layer, memory in zip(self.decoder, context, strict=True):
+        words = self._embed(context, tokens, times, owners[rows])
+        for layer, memory in zip(self.decoder, context.memories, strict=True):
             words = layer(words, captions, memory, images)[0]
         each = torch.arange(len(words), device=words.device)
         chosen = self.head.log_probs(
@@ -115,6 +129,8 @@ class Transformer(Policy):
     def word_vectors(self) -> Tensor:
         return self.head.weight.T if self.embeddings is None else self.embeddings
 
-    def _embed(self, tokens: Tensor, times: Tensor) -> Tensor:
+    def _embed(self, context: Context, tokens: Tensor, times: Tensor, owners: Tensor) -> Tensor:
         words = look_up(self.word_vectors(), tokens, self) * self.width**0.5
+        if context.image is not None:
+            words = words + context.image[owners]
         return self.dropout(words + sinusoids(times, words))

@@ -99,7 +99,7 @@ def _genome_records(path: Path) -> Iterator[tuple[str, Example, dict[str, Any]]]
                 record = _unembed(placed_items(record, "relationships", place))
             yield place, Example(f"{image_id}.jpg", image_id, []), record
     except (ijson.JSONError, UnicodeDecodeError) as error:
-        cause = str(error).splitlines()[0]
+        cause = str(error).splitlines()[0].rpartition("error: ")[2]
         raise RlcapError(f"{path}, item {number + 1}: not valid UTF-8 JSON ({cause})") from error
 
 

@@ -77,7 +77,7 @@ class GraphLearner(BaseLearner):
             )
             errors = F.cross_entropy(logits.classes, true, ignore_index=UNLISTED, reduction="none")
             losses["class"] = by_image(errors, true != UNLISTED, scenes.owners)
-            misses = (logits.offsets[torch.arange(len(true)), true] - goals.float()).abs().mean(1)
+            misses = (logits.offsets[torch.arange(len(true)), true] - goals.float()).abs().sum(1)
             losses["box"] = by_image(misses * (true > BACKGROUND), true != UNLISTED, scenes.owners)
         return losses
 
