@@ -16,6 +16,7 @@ from rlcap.folders import PathLike
 from rlcap.hardware import Hardware
 from rlcap.rewards.chair import LabelFiles, chair_scorer
 from rlcap.rewards.episodes import spell
+from rlcap.rewards.metric import Score
 from rlcap.training.graph_learner import predict_tasks
 from rlcap.training.graph_run import GraphRun, open_run
 from rlcap.training.job import PolicyLike
@@ -128,7 +129,9 @@ def _recalls(
 ) -> Report:
     model, dataset = run.load_model(checkpoint).to(hardware.device), run.open_data(data)
     examples, detect = dataset.split(split), Detector(detector, hardware) if detector else None
-    tasks, scores, details = predict_tasks(model, dataset, examples, hardware, detect), {}, {}
+    tasks = predict_tasks(model, dataset, examples, hardware, detect)
+    scores: dict[str, Score] = {}
+    details: dict[str, dict[str, float]] = {}
     for task, predictions in tasks.items():
         overall, by_predicate = relation_recall(task, dataset.scenes_of(examples), predictions)
         scores, details = scores | overall, details | by_predicate

@@ -57,7 +57,7 @@ def find_scenes(
     opened = None if run is None else GraphRun(run)
     if opened and opened.reads_grid and opened.encoder is None:
         raise RlcapError(f"{run} was trained on ready-made features, so it cannot see photographs")
-    model = opened and opened.load_model(checkpoint).to(hardware.device)
+    model = opened.load_model(checkpoint).to(hardware.device) if opened else None
     detect, grids = Detector(detector or DEFAULT_DETECTOR, hardware), None
     if opened and opened.encoder and opened.reads_grid:
         encoder = load_encoder(hardware, **opened.encoder)
@@ -67,7 +67,7 @@ def find_scenes(
         if model is None:
             yield _by_overlap(found)
             continue
-        features = Features(np.empty((1, 0)), grid=grids and next(grids)[2][None])
+        features = Features(np.empty((1, 0)), grid=next(grids)[2][None] if grids else None)
         with hardware.autocast():
             [scene] = predict(model, Batch(features, torch.tensor([0]), hardware.device), [found])
         yield scene

@@ -136,7 +136,7 @@ def prepare(
         if images is not None:
             for example, photograph in zip(examples, photographs, strict=True):
                 example.image = Path(os.path.relpath(photograph, images)).as_posix()
-        write_records(folder, examples, graphs, loaded and loaded.description, images)
+        write_records(folder, examples, graphs, loaded.description if loaded else None, images)
     counts = Counter(example.split for example in examples)
     sizes = ", ".join(f"{counts[split]:,} {split}" for split in SPLITS)
     extras = {
@@ -195,7 +195,9 @@ def _fit_graphs(
     """Check each graph against its own frame, or else its photograph's, and cut it to that."""
     for example, photograph in zip_longest(examples, photographs):
         if example.scene:
-            example.scene = fit_scene(example.scene, photograph and image_size(photograph), dropped)
+            example.scene = fit_scene(
+                example.scene, image_size(photograph) if photograph else None, dropped
+            )
         if any(example.graphs):
             size = photograph and image_size(photograph)
             example.graphs = [

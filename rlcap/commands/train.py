@@ -96,11 +96,8 @@ def train(
             "min_count": min_count,
             "new_words": new_words,
             "tune_encoder": tune_encoder,
-        }
-        for_captions |= {
             "warm_start": warm_start and warm_start.given,
-            "workers": workers != 1,
-            "ray": spread != RaySettings(),
+            "workers": workers != 1 or spread != RaySettings(),
         }
         if unused := [name for name, value in for_captions.items() if value]:
             raise RlcapError(f"IMP takes no {unused[0]}")

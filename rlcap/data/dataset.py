@@ -319,7 +319,8 @@ class _View(Dataset):
 
     @classmethod
     def of_scenes(cls, whole: Dataset) -> "_View":
-        load, by_image = whole.load_scenes or whole.load_graphs, defaultdict(list)
+        load = whole.load_scenes or whole.load_graphs
+        by_image: dict[int, list[Graph]] = defaultdict(list)
         assert load
         for entry in load().entries:
             by_image[entry.image].append(entry.graph)

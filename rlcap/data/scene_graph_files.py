@@ -138,7 +138,8 @@ def _vrd_records(path: Path) -> Iterator[tuple[str, Example, dict[str, Any]]]:
 
 
 def _unembed(relationships: list[tuple[Any, str]]) -> dict[str, Any]:
-    objects, linked = {}, []
+    objects: dict[str, Any] = {}
+    linked = []
     for record, place in relationships:
         ids = {}
         for end in _ENDS:

@@ -26,7 +26,7 @@ def relate(model: IMP, batch: Batch, images: Sequence[Detections]) -> list[Predi
     parts = (np.split(part, edges.cumsum()[:-1]) for part in (pairs, names[best], chances))
     starts = scenes.counts.cumsum() - scenes.counts
     return [
-        Prediction(*one, ends - start, predicates.tolist(), own)
+        Prediction(one.boxes, one.names, one.scores, ends - start, predicates.tolist(), own)
         for one, start, ends, predicates, own in zip(images, starts, *parts, strict=True)
     ]
 

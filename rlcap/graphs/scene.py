@@ -46,8 +46,10 @@ class Prediction:
         return Graph(tuple(objects), tuple(relations), size)
 
     def __str__(self) -> str:
-        best = ((*self.pairs[pair], self.predicates[pair]) for pair in self.ranking[:3])
-        return "; ".join(f"{self.names[a]} {name} {self.names[b]}" for a, b, name in best)
+        best = zip(self.pairs[self.ranking[:3]], self.ranking, strict=False)
+        return "; ".join(
+            f"{self.names[a]} {self.predicates[n]} {self.names[b]}" for (a, b), n in best
+        )
 
 
 def object_boxes(graph: Graph) -> np.ndarray:

@@ -47,7 +47,8 @@ class GraphLearner(BaseLearner):
         truths = self.data.scenes_of(examples)
 
         def validate() -> Validated:
-            tasks, figures = predict_tasks(self.policy, self.data, examples, self.hardware), {}
+            tasks = predict_tasks(self.policy, self.data, examples, self.hardware)
+            figures: dict[str, float] = {}
             for task, predictions in tasks.items():
                 scores = relation_recall(task, truths, predictions)[0]
                 figures |= {name: float(np.nan_to_num(one.value)) for name, one in scores.items()}
