@@ -26,6 +26,7 @@ from rlcap.graphs.scene import FRAME, Prediction, merge_graphs, object_boxes, ov
 from rlcap.hardware import Hardware
 from rlcap.policies.imp import IMP
 from rlcap.policies.imp_inputs import FrequencyPrior, Labels, Scenes
+from rlcap.rewards.object_names import COCO, ObjectNames
 from rlcap.training.graph_learner import GraphLearner
 from rlcap.training.graph_run import GraphRun
 from rlcap.vision.detector import Detector
@@ -117,6 +118,16 @@ def test_messages_follow_the_equations(pooling):
     torch.testing.assert_close(logits.predicates, model.predicate_head(torch.stack([*e.values()])))
 
 
+@pytest.mark.parametrize(
+    ("settings", "differ"), [({}, True), ({"iterations": 0}, False), ({"use_labels": False}, False)]
+)
+def test_labels_reach_the_predicates_only_as_messages(settings, differ):
+    model = IMP(Labels(NAMES, ["on"]), {}, width=16, prior=False, **settings)
+    torch.nn.init.normal_(model.predicate_head.weight)
+    first, second = (model(Scenes(BATCH, [BOXES], [np.array([n, 2, 3])])) for n in (1, 2))
+    assert first.predicates.equal(second.predicates) != differ
+
+
 def test_the_prior_counts_unrelated_pairs_and_forgets_a_training_image():
     scenes = Scenes(BATCH, [BOXES[:2]] * 2, [np.array([1, 2])] * 2)
     relations = [np.array([[0, 1, 1], [0, 1, 2]]), np.array([[0, 1, 1], [1, 0, -1]])]
@@ -148,9 +159,20 @@ def test_automatic_graphs_use_the_predicted_boxes_and_pairs():
     man, horse, hat = map(tuple, BOXES)
     related = {(g.objects[a].box, g.objects[b].box) for g in graphs for a, b, _ in g.relations}
     assert related == {(man, horse), (man, FRAME), (horse, FRAME), (hat, FRAME)}
-    grounded = ground_caption("a tall man and a woman ride horses on a beach".split(), scene)
-    assert [one.box for one in grounded.objects] == [man, FRAME, horse, FRAME]
-    assert grounded.objects[0].attributes == ("tall",)
+
+
+def test_a_captions_objects_find_their_own_boxes_before_those_of_their_kind():
+    scene = predicted(
+        (0, 1, "near", 1), names=["man", "woman", "tennis racket"], scores=(1, 0.5, 1)
+    )
+    man, woman, racket = map(tuple, BOXES)
+
+    def boxes(caption):
+        graph = ground_caption(caption.split(), scene, ObjectNames(COCO, {}))
+        return [one.box for one in graph.objects]
+
+    assert boxes("a woman looks at a man with a racket") == [woman, man, racket]
+    assert boxes("a surfer and a man on a beach") == [woman, man, FRAME]
 
 
 def test_visual_genome_counts_what_is_broken(cli, refused):
@@ -163,23 +185,29 @@ def test_visual_genome_counts_what_is_broken(cli, refused):
     objects = [box(1, 0, 5), box(2, 5, 30), box(3, 0, 0), box(4, 50, 5)]
     records = [
         {"image_id": n, "objects": objects, "relationships": [link(1, b) for b in (2, 3, 4, 9)]}
-        for n in range(3)
+        for n in range(4)
     ]
     Path("photos").mkdir()
     for n in range(3):
         Image.new("RGB", (20, 10)).save(f"photos/{n}.jpg")
+    Path("photos/3.jpg").touch()
     Path("graphs.json").write_text(json.dumps(records), encoding="utf-8-sig")
     log = cli(
         "prepare", "graphs.json", "--images", "photos", "--encoder", "pixels", "--out", "data"
     )[2]
-    for count in ("empty box: 3", "missing end: 6", "outside the photograph, or with no name: 3"):
+    for count in (
+        "empty box: 4",
+        "missing end: 8",
+        "cannot be read: 1",
+        "outside the photograph, or with no name: 3",
+    ):
         assert count in log
     kept = GraphObject((0, 0, 5, 9), (), "dog"), GraphObject((5, 0, 20, 9), (), "dog")
     scene = rlcap.open_data("data").per_scene().examples[0].scene
     assert scene == Graph(kept, (GraphRelation(0, 1, "near"),), (20, 10))
     assert "policy=imp" in refused("train", "data=data")
     Path("cut.json").write_text(json.dumps(records)[:-40])
-    assert "item 3" in refused("prepare", "cut.json", "--out", "cut")
+    assert "item 4" in refused("prepare", "cut.json", "--out", "cut")
 
 
 @needs_shared
@@ -244,6 +272,9 @@ def test_from_pixels_to_graphs_and_to_different_captions(imp, warm_asg, scenes, 
         out = cli("caption", warm_asg.run, "scene.png", "--diverse", 5, *detector, *relating)[1]
         assert len(set(out.splitlines())) == len(out.splitlines()) == 5
     assert cli("caption", warm_asg.run, "blank.png", "--diverse", 2, *detector)[0] == 0
+    Path("odd.py").write_text("def find(image):\n    return [{'box': [0.1, 0.1, 0.9, 0.9]}]\n")
+    assert "Left out 1 of" in cli("graph", imp.run, "scene.png", "--detector", "odd.py:find")[2]
+    assert "PredCls_R@50" in cli("compare", imp.run, imp.run)[1]
     assert "rlcap graph" in refused("caption", imp.run, "scene.png")
     assert "policy=imp" in refused("graph", warm_asg.run, "scene.png")
     assert "no option for captions" in refused("evaluate", imp.run, "--beam", 2)

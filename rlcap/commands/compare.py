@@ -14,6 +14,7 @@ from rlcap.evaluation.report import Report
 from rlcap.folders import PathLike
 from rlcap.training.checkpoints import Checkpoint
 from rlcap.training.curves import Curves
+from rlcap.training.graph_run import open_run
 from rlcap.training.job import PolicyLike, build_trainer
 from rlcap.training.run import Run
 from rlcap.training.sweeps import SWEEP_NOTE, is_job, label_runs, runs_in
@@ -52,7 +53,12 @@ def compare(
     """
     opened = _open_runs(runs, checkpoint, policy)
     usual = "VQA" if "questions" in opened[0].feature_sizes else "CIDEr"
-    family, metric = _find_score(usual if metric is None else metric)
+    if len({run.predicts_graphs for run in opened}) > 1:
+        raise RlcapError("runs that predict scene graphs can be compared only with each other")
+    if opened[0].predicts_graphs:
+        family, metric = None, metric or "PredCls_R@50"
+    else:
+        family, metric = _find_score(usual if metric is None else metric)
     per_graph = _check_pairing(opened, split, data, per_graph)
     if metric in _GRAPH_SCORES and not per_graph:
         raise RlcapError(f"{metric} is a score of graphs; give --per-graph")
@@ -73,6 +79,10 @@ def compare(
             device=device,
             precision=precision,
         )
+        if metric not in report.scores:
+            raise RlcapError(
+                f"{run.folder} has no {metric}; choose from {', '.join(report.scores)}"
+            )
         difference = _difference(report, reports[0], metric) if reports else None
         rows.append(_row(run, label, checkpoint, report, metric, difference))
         reports.append(report)
@@ -108,7 +118,7 @@ def _open_runs(paths: Sequence[PathLike], checkpoint: str, policy: PolicyLike | 
         inside, seen = runs_in(path), {run.folder.resolve() for run in runs}
         for folder in [f for f in inside if f.resolve() not in seen] if inside else [path]:
             try:
-                run = Run(folder, policy)
+                run = open_run(folder, policy)
                 _saved_update(run, checkpoint)
                 runs.append(run)
             except RlcapError as error:
@@ -124,7 +134,9 @@ def _open_runs(paths: Sequence[PathLike], checkpoint: str, policy: PolicyLike | 
 
 def _check_pairing(runs: Sequence[Run], split: str, data: DataLike, per_graph: bool) -> bool:
     """Refuse runs whose examples differ. Returns whether the examples are graphs."""
-    by_graph = [per_graph or run.policy_class().needs_graphs for run in runs]
+    by_graph = [
+        per_graph or (not run.predicts_graphs and run.policy_class().needs_graphs) for run in runs
+    ]
     if len(set(by_graph)) > 1:
         raise RlcapError(
             f"{runs[by_graph.index(True)].folder} captions graphs and "
@@ -146,7 +158,9 @@ def _examples(run: Run, split: str, data: DataLike, per_graph: bool) -> list[tup
     dataset = run.open_data(data)
     dataset = dataset.per_graph("--per-graph") if per_graph else dataset
     examples = (dataset.examples[index] for index in dataset.split(split).tolist())
-    return [(example.image_id, example.captions, example.graphs) for example in examples]
+    return [
+        (example.image_id, example.captions, example.graphs, example.scene) for example in examples
+    ]
 
 
 def _difference(report: Report, first: Report, metric: str) -> Difference:

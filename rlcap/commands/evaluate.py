@@ -17,7 +17,7 @@ from rlcap.hardware import Hardware
 from rlcap.rewards.chair import LabelFiles, chair_scorer
 from rlcap.rewards.episodes import spell
 from rlcap.rewards.metric import Score
-from rlcap.training.graph_learner import predict_tasks
+from rlcap.training.graph_learner import predict_tasks, report_coverage
 from rlcap.training.graph_run import GraphRun, open_run
 from rlcap.training.job import PolicyLike
 from rlcap.training.run import Run
@@ -129,7 +129,10 @@ def _recalls(
 ) -> Report:
     model, dataset = run.load_model(checkpoint).to(hardware.device), run.open_data(data)
     examples, detect = dataset.split(split), Detector(detector, hardware) if detector else None
+    report_coverage(model.labels, dataset.scenes_of(examples))
     tasks = predict_tasks(model, dataset, examples, hardware, detect)
+    if detect:
+        detect.report()
     scores: dict[str, Score] = {}
     details: dict[str, dict[str, float]] = {}
     for task, predictions in tasks.items():

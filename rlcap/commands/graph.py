@@ -71,6 +71,7 @@ def find_scenes(
         with hardware.autocast():
             [scene] = predict(model, Batch(features, torch.tensor([0]), hardware.device), [found])
         yield scene
+    detect.report()
 
 
 def _by_overlap(found: Detections) -> Prediction:

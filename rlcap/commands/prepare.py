@@ -4,7 +4,8 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate, chain, zip_longest
+from functools import cache
+from itertools import accumulate, chain, compress, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -34,10 +35,11 @@ from rlcap.graphs.asg import Box
 from rlcap.graphs.automatic import ground_caption
 from rlcap.graphs.scene import FRAME, Prediction
 from rlcap.hardware import Hardware
+from rlcap.rewards.object_names import COCO, ObjectNames
 from rlcap.text.tokenizer import tokenize
 from rlcap.vision.detector import DetectorLike
 from rlcap.vision.encoders import Encoder, encode_files, load_encoder
-from rlcap.vision.images import image_size, open_image, try_images
+from rlcap.vision.images import image_size, is_readable, open_image, try_images
 
 logger = logging.getLogger(__name__)
 
@@ -105,6 +107,14 @@ def prepare(
         if not (images or features or ocr or encoder == NO_ENCODER or examples[0].scene):
             raise RlcapError("give a folder of photographs (--images) or of features (--features)")
         photographs = locate_images(examples, images) if images else []
+        if examples[0].scene and photographs:  # Visual Genome has a few that are corrupt.
+            whole = list(map(is_readable, photographs))
+            regions_read.dropped["images whose photograph cannot be read"] += whole.count(False)
+            if any(whole):
+                examples, photographs = (
+                    [*compress(examples, whole)],
+                    [*compress(photographs, whole)],
+                )
         encodes = images and not features and encoder != NO_ENCODER
         loaded = load_encoder(hardware, encoder or DEFAULT_ENCODER) if encodes else None
         add_question_texts(examples, _path(questions))
@@ -180,8 +190,11 @@ def _check_options(
 def _add_predicted_graphs(examples: Sequence[Example], scenes: Iterable[Prediction]) -> None:
     if any(any(example.graphs) for example in examples) or not examples[0].captions:
         raise RlcapError("--predictor and --detector are for captions that have no graphs")
+    kinds_of = cache(ObjectNames(COCO, {}))
     for example, scene in zip(examples, scenes, strict=True):
-        example.graphs = [ground_caption(tokenize(text), scene) for text in example.captions]
+        example.graphs = [
+            ground_caption(tokenize(text), scene, kinds_of) for text in example.captions
+        ]
     boxes = [one.box for e in examples for graph in e.graphs if graph for one in graph.objects]
     share = 1 - boxes.count(FRAME) / max(len(boxes), 1)
     logger.info(

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from rlcap.folders import PathLike
 from rlcap.hardware import Hardware
 from rlcap.policies.imp import IMP
 from rlcap.policies.imp_inputs import Labels
-from rlcap.training.graph_learner import GraphLearner
+from rlcap.training.graph_learner import GraphLearner, report_coverage
 from rlcap.training.graph_run import GraphRun
 from rlcap.training.job import Job, target_of, with_defaults
 from rlcap.training.loop import Loop
@@ -53,8 +53,16 @@ def start(
         (settings["classes"], settings["predicates"]),
     )
     labels = parent.labels if parent else Labels.commonest(graphs, *counts)
-    if not labels.predicates:
-        raise RlcapError(f"the training graphs of {data.source} have no labelled relations")
+    if parent and any(settings[k] != parent.policy_settings[k] for k in ("classes", "predicates")):
+        raise RlcapError(f"init= keeps the labels of {init}, so their number cannot change")
+    if not report_coverage(labels, graphs):
+        raise RlcapError(
+            f"the training graphs of {data.source} have no relation that IMP can learn"
+        )
+    if parent and not parent.reads_grid:
+        data = replace(data, features=replace(data.features, grid=None))
+    if data.features.grid is None:
+        logger.info("With no grid of features, IMP has only boxes and labels.")
     data.split("val")  # What is wrong is refused while nothing is written yet.
     Hardware.choose(job.device, job.precision)
     torch.manual_seed(job.seed)

@@ -20,7 +20,7 @@ from rlcap.graphs.asg_json import placed_items
 from rlcap.text.files import read_json
 
 _HEAD = 1 << 16
-_VRD = re.compile(rb'\W*\{\s*"[^"]+"\s*:\s*\[.*?"predicate"\s*:\s*\d', re.S)
+_VRD = re.compile(rb'\W*\{\s*"[^"]+"\s*:\s*\[.*?"predicate"\s*:\s*"?\d', re.S)
 _ENDS = ("subject", "object")
 
 

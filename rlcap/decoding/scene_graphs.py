@@ -12,6 +12,7 @@ from rlcap.policies.imp import IMP
 from rlcap.policies.imp_inputs import HIDDEN, Scenes
 from rlcap.vision.detector import Detections
 
+_SURE = 0.5
 _OFFSET_SCALES = np.array([0.1, 0.1, 0.2, 0.2])
 
 
@@ -52,7 +53,7 @@ def predict(model: IMP, batch: Batch, found: Sequence[Detections]) -> list[Predi
     """From a detector's boxes. IMP names them if it sees the image; else the detector does."""
     if model.cells:
         seen = classify(model, batch, [one.boxes for one in found], refine=True)
-        found = list(map(_combine, seen, found))
+        found = [_combine(*both, model.labels.classes) for both in zip(seen, found, strict=True)]
     return relate(model, batch, found)
 
 
@@ -68,13 +69,15 @@ def move_boxes(boxes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return np.hstack([centres - halves, centres + halves])
 
 
-def _combine(ours: Detections, theirs: Detections) -> Detections:
-    """Where IMP sees no object of its classes, the detector's name stands."""
-    names = [own or other for own, other in zip(ours.names, theirs.names, strict=True)]
-    is_named = np.array([name is not None for name in ours.names])
-    return Detections(
-        ours.boxes, names, theirs.scores * np.where(is_named, ours.scores, 1 - ours.scores)
-    )
+def _combine(ours: Detections, theirs: Detections, classes: Sequence[str]) -> Detections:
+    """The detector's name stands where IMP sees nothing, or is unsure and lacks that class."""
+    names, scores = list(ours.names), theirs.scores * ours.scores
+    for n, (own, other) in enumerate(zip(ours.names, theirs.names, strict=True)):
+        if own is None:
+            names[n], scores[n] = other, theirs.scores[n] * (1 - ours.scores[n])
+        elif other and other not in classes and ours.scores[n] < _SURE:
+            names[n] = other
+    return Detections(ours.boxes, names, scores)
 
 
 def _centres_and_sizes(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,8 @@
 """Abstract scene graphs that nobody drew, from a photograph's predicted scene graph."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import product
 
 import numpy as np
 
@@ -13,9 +14,6 @@ from rlcap.graphs.scene import FRAME, Prediction, areas
 _ATTRIBUTE_COUNTS = (0, 0, 1, 1, 2)
 _RELATED, _SETTING = 0.6, 0.75
 _TRIES_A_GRAPH = 10
-_PEOPLE = frozenset(
-    "person people man woman boy girl child kid guy lady toddler baby teenager player".split()
-)
 
 
 def sample_graphs(scene: Prediction, count: int, rng: random.Random) -> list[Graph]:
@@ -42,18 +40,30 @@ def sample_graphs(scene: Prediction, count: int, rng: random.Random) -> list[Gra
     return list(graphs)
 
 
-def ground_caption(words: Sequence[str], scene: Prediction) -> Graph | None:
-    """The caption's graph. Each object takes the best free box of its name, or else the frame."""
-    parsed, objects = parse_literally(list(words)), []
+def ground_caption(
+    words: Sequence[str], scene: Prediction, kinds_of: Callable[[str], Sequence[str]]
+) -> Graph | None:
+    """The caption's graph. Each object takes the best free box of its name, or else the frame.
+
+    `kinds_of` gives the wider classes of a name, such as "person" for "surfer".
+    """
+
+    def same_word(ours: str, theirs: str) -> bool:
+        return not concept_of(ours).isdisjoint(concept_of(theirs.rpartition(" ")[2]))
+
+    def same_kind(ours: str, theirs: str) -> bool:
+        return not {*kinds_of(ours)}.isdisjoint(kinds_of(theirs))
+
+    parsed, boxes = parse_literally(list(words)), {}
     free = np.argsort(-scene.scores * areas(scene.boxes)).tolist()
-    for one in parsed.objects:
-        place = next((n for n in free if _names_same(one.lemma, scene.names[n] or "")), None)
-        free = [other for other in free if other != place]
-        box = FRAME if place is None else tuple(scene.boxes[place].round(4).tolist())
-        objects.append(GraphObject(box, tuple(dict.fromkeys(one.attributes)), one.lemma))
-    relations = [GraphRelation(a, b, name) for a, name, b in parsed.distinct_relations()]
-    return Graph(tuple(objects), tuple(relations), (1, 1)) if objects else None
-
-
-def _names_same(first: str, second: str) -> bool:
-    return {first, second} <= _PEOPLE or not concept_of(first).isdisjoint(concept_of(second))
+    for fits, (number, one) in product((same_word, same_kind), enumerate(parsed.objects)):
+        places = [place for place in free if fits(one.lemma, scene.names[place] or "")]
+        if places and number not in boxes:
+            free.remove(places[0])
+            boxes[number] = tuple(scene.boxes[places[0]].round(4).tolist())
+    objects = tuple(
+        GraphObject(boxes.get(number, FRAME), tuple(dict.fromkeys(one.attributes)), one.lemma)
+        for number, one in enumerate(parsed.objects)
+    )
+    relations = tuple(GraphRelation(a, b, name) for a, name, b in parsed.distinct_relations())
+    return Graph(objects, relations, (1, 1)) if objects else None

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -71,8 +71,10 @@ def merge_graphs(graphs: Sequence[Graph]) -> Graph | None:
     """One object a box, with its commonest name. What fills the frame has no box of its own."""
     names: dict[Box, Counter[str]] = defaultdict(Counter)
     triples = []
+    corners = np.array([one.box for graph in graphs for one in graph.objects])
+    reach = float(corners[:, 2].max()), float(corners[:, 3].max())
     for graph in graphs:
-        boxes = graph.regions()
+        boxes = replace(graph, size=graph.size or reach).regions()
         for box, one in zip(boxes, graph.objects, strict=False):
             if one.name and box != FRAME:
                 names[box][one.name] += 1

@@ -1,5 +1,6 @@
 """Teaching IMP, and measuring it."""
 
+import logging
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -14,10 +15,12 @@ from rlcap.graphs.asg import Graph
 from rlcap.graphs.scene import Prediction, object_boxes, overlaps
 from rlcap.hardware import Hardware
 from rlcap.policies.imp import IMP
-from rlcap.policies.imp_inputs import BACKGROUND, HIDDEN, UNLISTED, Scenes
+from rlcap.policies.imp_inputs import BACKGROUND, HIDDEN, UNLISTED, Labels, Scenes
 from rlcap.training.base_learner import BaseLearner, Validated
 from rlcap.training.record import Record
 from rlcap.vision.detector import Detections, Detector
+
+logger = logging.getLogger(__name__)
 
 _STRAY_BOXES = 2
 _IMAGES_AT_ONCE = 32
@@ -127,6 +130,17 @@ def predict_tasks(
         for task, predictions in results.items():
             tasks.setdefault(task, []).extend(predictions)
     return tasks
+
+
+def report_coverage(labels: Labels, graphs: Sequence[Graph]) -> bool:
+    """Say how much of the graphs `labels` can name. Returns whether any relation is among that."""
+    objects = labels.number_classes(one.name for graph in graphs for one in graph.objects) > 0
+    relations = np.concatenate(list(map(labels.number_relations, graphs)))[:, 2] > 0
+    share = relations.sum() / max(len(relations), 1)
+    logger.info(
+        f"IMP's labels cover {objects.mean():.0%} of the objects and {share:.0%} of the relations."
+    )
+    return bool(share)
 
 
 def _as_found(graphs: Sequence[Graph]) -> list[Detections]:

@@ -5,7 +5,7 @@ from rlcap.errors import RlcapError
 from rlcap.folders import PathLike
 from rlcap.policies.imp import IMP
 from rlcap.policies.imp_inputs import Labels
-from rlcap.training.job import with_defaults
+from rlcap.training.job import PolicyLike, with_defaults
 from rlcap.training.run import Run
 
 
@@ -37,7 +37,7 @@ class GraphRun(Run):
         return ["regions"] * self.reads_grid
 
 
-def open_run(folder: PathLike) -> Run:
+def open_run(folder: PathLike, policy: PolicyLike | None = None) -> Run:
     """Of either kind."""
-    run = Run(folder)
+    run = Run(folder, policy)
     return GraphRun(folder) if run.predicts_graphs else run

@@ -1,5 +1,6 @@
 """Finding boxes in a photograph, with a transformers detector or the user's own function."""
 
+import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -12,6 +13,8 @@ from rlcap.errors import RlcapError
 from rlcap.graphs.scene import FRAME
 from rlcap.hardware import Hardware
 from rlcap.loading import load_object
+
+logger = logging.getLogger(__name__)
 
 Find = Callable[[Image.Image], Iterable[Mapping[str, Any]]]
 DetectorLike = str | Find
@@ -39,24 +42,43 @@ class Detector:
         if isinstance(source, str):
             source = load_object(source) if ".py:" in source else _Pretrained(source, hardware)
         self._find: Any = source
+        self._broken = self._blank = 0
 
     def __call__(self, image: Image.Image) -> Detections:
         """The best boxes. Where there is none, the whole frame is one."""
         try:
-            found = sorted(self._find(image), key=lambda one: -one.get("score", 1))[:_MOST_BOXES]
+            found = list(self._find(image))
+        except Exception as error:
+            raise RlcapError(
+                f"the detector failed: {error!r} (RLCAP_TRACEBACK=1 shows where)"
+            ) from error
+        try:
             boxes = np.array([one["box"] for one in found], float).reshape(len(found), 4)
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            scores = np.nan_to_num(np.array([one.get("score") for one in found], float), nan=1)
+            if ((scores < 0) | (scores > 1)).any():
+                raise ValueError("a score is from 0 to 1")
+        except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
             raise RlcapError(
                 f'the detector must give a {{"box": [x1, y1, x2, y2]}} for each object ({error!r})'
             ) from error
         boxes = (boxes / np.tile(image.size, 2)).clip(0, 1)
-        is_whole = ((boxes[:, 2:] - boxes[:, :2]) * image.size >= 1).all(1)
-        if not (found := [one for one, keep in zip(found, is_whole, strict=True) if keep]):
+        is_whole = ((boxes[:, 2:] - boxes[:, :2]) * image.size > 1).all(1)
+        kept = [n for n in np.argsort(-scores, kind="stable") if is_whole[n]][:_MOST_BOXES]
+        self._broken += int((~is_whole).sum())
+        if not kept:
+            self._blank += 1
             return Detections(np.array([FRAME]), [None], np.ones(1))
-        names = [one.get("name") and str(one["name"]).lower() for one in found]
-        return Detections(
-            boxes[is_whole], names, np.array([one.get("score", 1.0) for one in found])
-        )
+        names = [found[n].get("name") and str(found[n]["name"]).lower() for n in kept]
+        return Detections(boxes[kept], names, scores[kept])
+
+    def report(self) -> None:
+        if self._broken:
+            logger.warning(
+                f"Left out {self._broken:,} of the detector's boxes, which are empty or outside "
+                "the photograph. A box is [x1, y1, x2, y2], in pixels."
+            )
+        if self._blank:
+            logger.info(f"Nothing was detected in {self._blank:,} photographs; each is one object.")
 
 
 class _Pretrained:

@@ -35,6 +35,14 @@ def image_size(path: Path) -> tuple[int, int]:
         return stored.size[::-1] if lies_on_its_side else stored.size
 
 
+def is_readable(path: Path) -> bool:
+    """By its header."""
+    try:
+        return bool(image_size(path))
+    except RlcapError:
+        return False
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
