@@ -66,7 +66,7 @@ def evaluate(
         seed=seed,
     )
     if isinstance(opened := open_run(run), GraphRun):
-        if decoder != Decoder() or any(
+        if decoder not in (Decoder(), Decoder(beam=1)) or any(
             [ensemble, per_graph, metrics, objects, perplexity, ranking]
         ):
             raise RlcapError(f"{run} predicts scene graphs, so it takes no option for captions")
