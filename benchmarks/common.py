@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from rlcap.data.dataset import Dataset, Features
+from rlcap.data.dataset import Dataset
 from rlcap.data.example import Example
+from rlcap.data.features import Features
 from rlcap.data.store import open_data
 from rlcap.text.vocabulary import WordVocabulary
 

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from common import race
 from torch import Tensor
 
-from rlcap.data.dataset import Batch
+from rlcap.data.features import Batch
 from rlcap.decoding.beam import beam_search
 from rlcap.modeling.regions import Groups
 from rlcap.policies.m4c import M4C

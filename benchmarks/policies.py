@@ -23,7 +23,8 @@ from scst_step import compare, report
 from torch import Tensor, nn
 
 import rlcap
-from rlcap.data.dataset import Dataset, Features
+from rlcap.data.dataset import Dataset
+from rlcap.data.features import Features
 from rlcap.decoding.decoder import decode
 from rlcap.envs import CaptionVectorEnv
 from rlcap.hardware import Hardware

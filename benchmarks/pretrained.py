@@ -24,8 +24,9 @@ import torch
 
 import rlcap
 from rlcap.allocator import keep_freed_memory
-from rlcap.data.dataset import Dataset, Features
+from rlcap.data.dataset import Dataset
 from rlcap.data.example import Example
+from rlcap.data.features import Features
 from rlcap.envs import CaptionVectorEnv
 from rlcap.hardware import Hardware
 from rlcap.policies.hub.prompts import DEFAULT_PROMPT

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rlcap.data.dataset import Batch, Dataset
+from rlcap.data.dataset import Dataset
+from rlcap.data.features import Batch
 from rlcap.data.graph_batch import GraphBatch
 from rlcap.errors import RlcapError, require_range, require_shares, require_sizes
 from rlcap.modeling.head import WordHead

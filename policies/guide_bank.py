@@ -5,7 +5,8 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from rlcap.data.dataset import Batch, Dataset
+from rlcap.data.dataset import Dataset
+from rlcap.data.features import Batch
 from rlcap.modeling.standardize import Standardize, training_sample
 from rlcap.rewards.ngrams import ORDERS
 from rlcap.text.vocabulary import Vocabulary

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rlcap.data.dataset import Batch, Dataset
+from rlcap.data.dataset import Dataset
+from rlcap.data.features import Batch
 from rlcap.errors import require_range, require_shares, require_sizes
 from rlcap.modeling.head import WordHead
 from rlcap.modeling.layers import Linear, WordLinear, lstm_update

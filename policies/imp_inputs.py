@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlcap.data.dataset import Batch
+from rlcap.data.features import Batch
 from rlcap.graphs.asg import Graph
 
 HIDDEN = BACKGROUND = 0

@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rlcap.data.dataset import Batch, Dataset
+from rlcap.data.dataset import Dataset
+from rlcap.data.features import Batch
 from rlcap.errors import RlcapError, require_shares, require_sizes
 from rlcap.modeling.head import Head, WordHead, safe_log
 from rlcap.modeling.layers import Linear, look_up, sinusoids

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rlcap.data.dataset import Batch, Dataset
+from rlcap.data.dataset import Dataset
+from rlcap.data.features import Batch
 from rlcap.modeling.layers import sinusoids
 from rlcap.modeling.regions import FeatureEmbedding
 from rlcap.modeling.standardize import Standardize, training_sample

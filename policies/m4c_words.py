@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rlcap.errors import RlcapError
+from rlcap.hub import loading
 from rlcap.modeling.partly_trained import PartlyTrained
 
 PHOC_WIDTH = 604
@@ -101,8 +101,12 @@ class Bert(nn.Module):
 
     def __init__(self, name: str, most_tokens: int) -> None:
         super().__init__()
-        self.encoder = PartlyTrained(partial(_load, "AutoModel", name))
-        self._tokenizer, self._most_tokens = _load("AutoTokenizer", name), most_tokens
+        self.encoder = PartlyTrained(partial(_load_bert, name))
+        with loading(f"policy.bert={name}") as transformers:
+            self._tokenizer = transformers.AutoTokenizer.from_pretrained(
+                name, trust_remote_code=False
+            )
+        self._most_tokens = most_tokens
         self.width: int = self.encoder.model.config.hidden_size
 
     @torch.no_grad()
@@ -114,16 +118,7 @@ class Bert(nn.Module):
         return self.encoder.model(**inputs).last_hidden_state, inputs["attention_mask"].bool()
 
 
-def _load(kind: str, name: str) -> Any:
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    load = partial(getattr(transformers, kind).from_pretrained, name, trust_remote_code=False)
-    try:
-        if kind == "AutoTokenizer":
-            return load()
+def _load_bert(name: str) -> nn.Module:
+    with loading(f"policy.bert={name}") as transformers:
+        load = partial(transformers.AutoModel.from_pretrained, name, trust_remote_code=False)
         return load(num_hidden_layers=_BERT_LAYERS, dtype=torch.float32).requires_grad_(False)
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
-        raise RlcapError(f"policy.bert: cannot load {name!r}: {cause}") from error

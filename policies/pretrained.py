@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rlcap.data.dataset import Batch, Dataset
+from rlcap.data.dataset import Dataset
+from rlcap.data.features import Batch
 from rlcap.errors import RlcapError, require_range
 from rlcap.modeling.head import LinearHead
 from rlcap.modeling.partly_trained import PartlyTrained

@@ -10,8 +10,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from rlcap.data.dataset import Dataset, Features
+from rlcap.data.dataset import Dataset
 from rlcap.data.example import Example
+from rlcap.data.features import Features
 from rlcap.errors import RlcapError
 from rlcap.graphs.asg import Graph
 from rlcap.rewards.corpus import END, NO_WORD, UNKNOWN, Candidates, Corpus

@@ -11,6 +11,7 @@ from torch import Tensor
 from rlcap.data.dataset import Dataset
 from rlcap.errors import RlcapError, require_range
 from rlcap.folders import PathLike
+from rlcap.hub import load_whole, loading
 
 
 class ImageTextSimilarity:
@@ -37,11 +38,7 @@ class ImageTextSimilarity:
         self._examples, self._open_image = data.examples, data.open_image
         self._device, self._batch_size = device, batch_size
         name = str(Path(str(model)).expanduser())
-        try:
-            self._model, self._processor = _load(name, trust_remote_code)
-        except (OSError, ValueError, KeyError, ImportError) as error:
-            cause = str(error).strip().splitlines()[0]
-            raise RlcapError(f"cannot load the similarity model {name!r}: {cause}") from error
+        self._model, self._processor = _load(name, trust_remote_code)
         self._model.to(device)
         self._photographs: dict[str, Tensor] = {}
         self.signature = f"similarity|cosine|model:{model}"
@@ -89,22 +86,10 @@ class ImageTextSimilarity:
 
 
 def _load(name: str, trust_remote_code: bool) -> tuple[Any, Any]:
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    model, report = transformers.AutoModel.from_pretrained(
-        name,
-        dtype=torch.float32,
-        output_loading_info=True,
-        use_kernels=False,
-        trust_remote_code=trust_remote_code,
-    )
-    if not hasattr(model, "get_text_features") or not hasattr(model, "get_image_features"):
-        raise ValueError(f"a {type(model).__name__} does not embed both images and text")
-    if report["missing_keys"]:  # They would be random, and the reward noise.
-        raise ValueError(f"its checkpoint has no weights for {min(report['missing_keys'])}")
-    processor = transformers.AutoProcessor.from_pretrained(
-        name, trust_remote_code=trust_remote_code
-    )
-    return model.eval(), processor
+    with loading(f"the similarity model {name!r}") as transformers:
+        model = load_whole(transformers.AutoModel, name, trust_remote_code, dtype=torch.float32)
+        if not hasattr(model, "get_text_features") or not hasattr(model, "get_image_features"):
+            raise ValueError(f"a {type(model).__name__} does not embed both images and text")
+        return model, transformers.AutoProcessor.from_pretrained(
+            name, trust_remote_code=trust_remote_code
+        )

@@ -14,8 +14,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rlcap
 from rlcap.cli import main
-from rlcap.data.dataset import Dataset, Features
+from rlcap.data.dataset import Dataset
 from rlcap.data.example import Example
+from rlcap.data.features import Features
 from rlcap.data.scenes import make_scenes
 from rlcap.graphs.asg import Graph, GraphObject, GraphRelation
 from rlcap.training.run import Run

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlcap import RlcapError
-from rlcap.data.dataset import Batch, Features
+from rlcap.data.features import Batch, Features
 from rlcap.data.graph_table import GraphTable, index_graphs
 from rlcap.decoding.attention import trace_attention
 from rlcap.decoding.beam import beam_search

@@ -11,7 +11,7 @@ import torch
 from conftest import CPU, pad
 
 import rlcap
-from rlcap.data.dataset import Features
+from rlcap.data.features import Features
 from rlcap.data.scenes import make_scenes
 from rlcap.decoding.decoder import decode
 from rlcap.hardware import Hardware

@@ -10,7 +10,7 @@ import torch
 from conftest import CPU, pad
 
 import rlcap
-from rlcap.data.dataset import Features
+from rlcap.data.features import Features
 from rlcap.data.graph_table import GraphTable, index_graphs
 from rlcap.data.scenes import make_scenes
 from rlcap.graphs.asg import Graph, GraphObject, GraphRelation

@@ -19,8 +19,9 @@ from tiny_models import SMALL
 
 import rlcap
 import rlcap.envs
-from rlcap.data.dataset import Dataset, Features
+from rlcap.data.dataset import Dataset
 from rlcap.data.example import Example, OcrToken, Question
+from rlcap.data.features import Features
 from rlcap.data.signs import make_signs
 from rlcap.data.text_tables import OcrTable
 from rlcap.policies.m4c import M4C

@@ -9,7 +9,7 @@ from conftest import CPU, dataset_of, noise_for, pad
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlcap.data.dataset import Features
+from rlcap.data.features import Features
 from rlcap.decoding.rollout import roll_out
 from rlcap.decoding.sampling import draw
 from rlcap.envs import CaptionVectorEnv

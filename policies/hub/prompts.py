@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from rlcap.data.dataset import Batch
+from rlcap.data.features import Batch
 from rlcap.errors import RlcapError
 from rlcap.policies.hub.language import Language
 from rlcap.policies.hub.source import Source

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from rlcap.errors import RlcapError
+from rlcap.hub import load_whole, loading
 
 
 @dataclass(frozen=True)
@@ -60,37 +60,27 @@ class Source:
     def load(self, dtype: torch.dtype, **options: Any) -> Any:
         self.config()
         with self._transformers() as transformers:
-            model, report = self._fetch(
-                transformers.AutoModelForImageTextToText,
-                dtype=dtype,
-                output_loading_info=True,
-                use_kernels=False,  # They are code from the hub, and not all have a gradient.
-                **options,
-            )
-            if report["missing_keys"]:  # They would be random.
-                raise ValueError(f"its checkpoint has no weights for {min(report['missing_keys'])}")
-            return model
+            kind, name = transformers.AutoModelForImageTextToText, self._name
+            options |= {"dtype": dtype, "revision": self.revision}
+            return load_whole(kind, name, self.trust_remote_code, **options)
 
-    def _fetch(self, kind: Any, **options: Any) -> Any:
-        name = str(Path(self.model).expanduser()) if self.model.startswith("~") else self.model
+    @property
+    def _name(self) -> str:
+        return str(Path(self.model).expanduser()) if self.model.startswith("~") else self.model
+
+    def _fetch(self, kind: Any) -> Any:
         return kind.from_pretrained(
-            name, revision=self.revision, trust_remote_code=self.trust_remote_code, **options
+            self._name, revision=self.revision, trust_remote_code=self.trust_remote_code
         )
 
     @contextmanager
     def _transformers(self) -> Iterator[Any]:
-        import transformers
-
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        try:
-            yield transformers
-        except RlcapError:
-            raise
-        except Exception as error:  # The hub, safetensors and transformers each have their own.
-            cause = (str(error).strip() or repr(error)).splitlines()[0]
-            if "trust_remote_code" in str(error):
-                cause = (
+        with loading(f"the model {self.model!r}") as transformers:
+            try:
+                yield transformers
+            except ValueError as error:
+                if "trust_remote_code" not in str(error):
+                    raise
+                raise ValueError(
                     "it brings code of its own; if you trust it, set policy.trust_remote_code=true"
-                )
-            raise RlcapError(f"cannot load the model {self.model!r}: {cause}") from error
+                ) from error

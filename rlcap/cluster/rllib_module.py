@@ -11,7 +11,7 @@ from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
-from rlcap.data.dataset import Batch
+from rlcap.data.features import Batch
 from rlcap.policies.nic import NIC, State
 from rlcap.training.critics import Critic
 

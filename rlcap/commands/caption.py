@@ -14,7 +14,7 @@ from torch import Tensor
 from rlcap.commands.graph import find_scenes
 from rlcap.commands.opening import EnsembleLike, as_one, load_policies, open_runs
 from rlcap.commands.photographs import describe, photographs_at, require_picture, require_task
-from rlcap.data.dataset import Batch
+from rlcap.data.features import Batch
 from rlcap.data.graph_table import index_graphs
 from rlcap.decoding.attention import attention_by_word, trace_attention
 from rlcap.decoding.decoder import Decoder

@@ -9,7 +9,7 @@ import torch
 from tqdm import tqdm
 
 from rlcap.commands.photographs import photographs_at, require_picture
-from rlcap.data.dataset import Batch, Features
+from rlcap.data.features import Batch, Features
 from rlcap.decoding.scene_graphs import predict
 from rlcap.defaults import DEFAULT_DETECTOR
 from rlcap.errors import RlcapError

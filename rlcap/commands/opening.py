@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from rlcap.data.dataset import Features
+from rlcap.data.features import Features
 from rlcap.errors import RlcapError
 from rlcap.folders import PathLike
 from rlcap.modeling.ensemble import Ensemble

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rlcap.data.dataset import Features
 from rlcap.data.example import Example
+from rlcap.data.features import Features
 from rlcap.data.graph_table import GraphEntry, GraphTable
 from rlcap.data.ocr import read_ocr, recognise_text
 from rlcap.data.text_tables import OcrTable, places_of

@@ -107,25 +107,13 @@ def prepare(
         if not (images or features or ocr or encoder == NO_ENCODER or examples[0].scene):
             raise RlcapError("give a folder of photographs (--images) or of features (--features)")
         photographs = locate_images(examples, images) if images else []
-        if examples[0].scene and photographs:  # Visual Genome has a few that are corrupt.
-            whole = list(map(is_readable, photographs))
-            regions_read.dropped["images whose photograph cannot be read"] += whole.count(False)
-            if any(whole):
-                examples, photographs = (
-                    [*compress(examples, whole)],
-                    [*compress(photographs, whole)],
-                )
+        if examples[0].scene and photographs:
+            examples, photographs = _readable(examples, photographs, regions_read.dropped)
         encodes = images and not features and encoder != NO_ENCODER
         loaded = load_encoder(hardware, encoder or DEFAULT_ENCODER) if encodes else None
         add_question_texts(examples, _path(questions))
         if ocr:
-            found = (
-                recognise_text(photographs)
-                if ocr is True
-                else read_ocr(Path(ocr).expanduser(), examples)
-            )
-            for example, tokens in zip(examples, found, strict=True):
-                example.ocr = tokens
+            _add_text(examples, photographs, ocr)
         if entities:
             add_entity_graphs(examples, entities)
         if layout and features:  # First, since these files say what frame the boxes are in.
@@ -147,17 +135,42 @@ def prepare(
             for example, photograph in zip(examples, photographs, strict=True):
                 example.image = Path(os.path.relpath(photograph, images)).as_posix()
         write_records(folder, examples, graphs, loaded.description if loaded else None, images)
+    logger.info(f"Prepared {out}: {_summary(examples, len(graphs))}.")
+    return open_data(out)
+
+
+def _summary(examples: Sequence[Example], graphs: int) -> str:
     counts = Counter(example.split for example in examples)
     sizes = ", ".join(f"{counts[split]:,} {split}" for split in SPLITS)
     extras = {
-        "graphs": len(graphs),
+        "graphs": graphs,
         "scene graphs": sum(bool(example.scene) for example in examples),
         "questions": sum(len(example.questions) for example in examples),
         "OCR tokens": sum(len(example.ocr or ()) for example in examples),
     }
     listed = " and ".join(f"{count:,} {kind}" for kind, count in extras.items() if count)
-    logger.info(f"Prepared {out}: {sizes} images{listed and ', with '}{listed}.")
-    return open_data(out)
+    return f"{sizes} images{listed and ', with '}{listed}"
+
+
+def _readable(
+    examples: list[Example], photographs: list[Path], dropped: Counter[str]
+) -> tuple[list[Example], list[Path]]:
+    """Visual Genome has a few corrupt photographs. If all are, the encoder says so."""
+    if not any(whole := list(map(is_readable, photographs))):
+        return examples, photographs
+    dropped["images whose photograph cannot be read"] += whole.count(False)
+    return [*compress(examples, whole)], [*compress(photographs, whole)]
+
+
+def _add_text(
+    examples: Sequence[Example], photographs: Sequence[Path], ocr: PathLike | bool
+) -> None:
+    if isinstance(ocr, bool):
+        found = recognise_text(photographs)
+    else:
+        found = read_ocr(Path(ocr).expanduser(), examples)
+    for example, tokens in zip(examples, found, strict=True):
+        example.ocr = tokens
 
 
 def _path(path: PathLike | None) -> Path | None:

@@ -1,28 +1,22 @@
 """`rlcap train`: start a run, or continue one."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Mapping
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from rlcap.commands import train_graphs
+from rlcap.commands.stages import carry_out, open_learners, own_hardware, usual_reward
+from rlcap.commands.starting import blocks_to_tune, choose_policy, first_policy
 from rlcap.data.dataset import SIGNS, Dataset
 from rlcap.data.store import DataLike, open_data
 from rlcap.envs import CaptionVectorEnv
 from rlcap.envs.batched import natural_length
 from rlcap.errors import RlcapError, require_range
 from rlcap.folders import PathLike, require_vacant
-from rlcap.hardware import Hardware
-from rlcap.modeling.policy import Policy
-from rlcap.modeling.tuned_encoder import TunedEncoder
 from rlcap.rewards.reward import examples_for
-from rlcap.rewards.specs import RewardLike, TermSpec, parse_reward
+from rlcap.rewards.specs import RewardLike, parse_reward
 from rlcap.training.graph_run import GraphRun, open_run
 from rlcap.training.job import (
     Job,
@@ -30,23 +24,17 @@ from rlcap.training.job import (
     TrainerLike,
     build_ray_settings,
     build_trainer,
-    find_policy,
     is_imp,
     target_of,
     uses_ray,
-    with_defaults,
 )
-from rlcap.training.learner import Learner
-from rlcap.training.loop import Loop
 from rlcap.training.outcome import Outcome
 from rlcap.training.run import UNSAVED, Run
 from rlcap.training.spread import RaySettings
-from rlcap.training.transfer import vocabulary_for, widen
+from rlcap.training.transfer import vocabulary_for
 from rlcap.vision.images import try_images
 
 logger = logging.getLogger(__name__)
-
-Learners = Callable[[Job, Policy, CaptionVectorEnv], Learner]
 
 
 def train(
@@ -87,7 +75,7 @@ def train(
     warm_start = None if warm_start is None else build_trainer(warm_start, "warm_start")
     terms, spread = None if reward is None else parse_reward(reward), build_ray_settings(ray)
     added = parse_reward(more_terms) if more_terms else {}
-    hardware = _own_hardware(device, precision, uses_ray(workers, spread, trainer))
+    hardware = own_hardware(device, precision, uses_ray(workers, spread, trainer))
     parent = None if init is None else Run(init, policy)
     if is_imp(policy) or (parent and parent.predicts_graphs and not policy):
         for_captions = {
@@ -104,8 +92,8 @@ def train(
         rest = {"seed": seed, "device": device, "precision": precision}
         rest |= {"validate_every": validate_every, "checkpoint_every": checkpoint_every}
         return train_graphs.start(folder, data, init, policy_settings or {}, trainer, rest)
-    kind, settings = _choose_policy(policy, policy_settings or {}, parent)
-    tune_encoder = _blocks_to_tune(tune_encoder, kind, parent)
+    kind, settings = choose_policy(policy, policy_settings or {}, parent)
+    tune_encoder = blocks_to_tune(tune_encoder, kind, parent)
     if encoder_rate is None:
         encoder_rate = parent.config["encoder_rate"] if parent and parent.tuned_blocks else 1e-5
     elif not tune_encoder:
@@ -151,7 +139,7 @@ def train(
     for stage in filter(None, (warm_start, trainer)):
         if stage.needs_references:
             dataset.require_captions(type(stage).__name__, "use scst, grpo or ppo, with init=")
-    terms = (terms or _usual_reward(dataset)) | added
+    terms = (terms or usual_reward(dataset)) | added
     if kind.reads_text and not dataset.has_questions and "question" in dataset.examples[0].columns:
         logger.warning("A record that has captions asks no question, so this trains a captioner.")
     if examples_for(terms, dataset).features.questions and not (
@@ -179,12 +167,12 @@ def train(
         workers=workers,
         ray=spread,
     )
-    model = _first_policy(job, kind, dataset, env)
+    model = first_policy(job, kind, dataset, env)
     env.data.split("val")  # Data that has none is refused while nothing is written yet.
-    with _learners(job, hardware) as learners:
+    with open_learners(job, hardware) as learners:
         run = Run.create(folder, job, dataset, vocabulary)
         run.record_policy(kind)
-        return _carry_out(run, job, model, dataset, env, learners)
+        return carry_out(run, job, model, dataset, env, learners)
 
 
 def resume(
@@ -227,149 +215,19 @@ def resume(
     job = Job.from_config(config | {"data": dataset.source})
     if isinstance(opened, GraphRun):
         return train_graphs.go_on(opened, job, dataset)
-    hardware = _own_hardware(job.device, job.precision, uses_ray(job.workers, job.ray, job.trainer))
+    hardware = own_hardware(job.device, job.precision, uses_ray(job.workers, job.ray, job.trainer))
     env = CaptionVectorEnv(
         1, dataset, job.reward, "train", opened.vocabulary, job.max_length, hardware.device
     )
     if opened.checkpoint_path("last").exists():
         model = opened.new_policy().to(hardware.device)
     else:
-        model = _first_policy(job, opened.policy_class(), dataset, env)
-    with _learners(job, hardware) as learners:
-        return _carry_out(opened, job, model, dataset, env, learners)
-
-
-def _usual_reward(data: Dataset) -> dict[str, TermSpec]:
-    return parse_reward("vqa" if data.features.questions else "cider")
-
-
-def _choose_policy(
-    policy: PolicyLike | None, given: Mapping[str, Any], parent: Run | None
-) -> tuple[type[Policy], dict[str, Any]]:
-    kind = parent.policy_class() if parent else find_policy(policy or "nic")
-    if parent:
-        if policy and (named := find_policy(policy)) is not kind:
-            raise RlcapError(
-                f"{parent.folder} holds a {parent.policy_target}, not a {target_of(named)}"
-            )
-        kept = parent.policy_settings
-        # A revision belongs to its model.
-        is_other = given.get("model", kept.get("model")) != kept.get("model")
-        given = {k: v for k, v in kept.items() if k != "revision" or not is_other} | dict(given)
-    settings = kind.settle(with_defaults(kind, given, "policy"))
-    for name in kind.weights_depend_on if parent else ():
-        if settings[name] != kept[name]:
-            logger.warning(f"The weights of init= were trained with policy.{name}={kept[name]}.")
-    return kind, settings
+        model = first_policy(job, opened.policy_class(), dataset, env)
+    with open_learners(job, hardware) as learners:
+        return carry_out(opened, job, model, dataset, env, learners)
 
 
 def _try_photographs(data: Dataset) -> None:
     """Those of prepared data have been read, but may have moved. A bare folder's have not."""
     if data.open_image:
         try_images(data.open_image, range(len(data.examples) if not data.is_stored else 1))
-
-
-def _blocks_to_tune(asked: int | None, kind: type[Policy], parent: Run | None) -> int:
-    if asked and kind.is_pretrained:
-        raise RlcapError(
-            f"{kind.__name__} keeps its own image encoder frozen; leave out tune_encoder"
-        )
-    if not parent or not parent.tuned_blocks:
-        return asked or 0
-    if asked not in (None, parent.tuned_blocks):
-        raise RlcapError(
-            f"{parent.folder} has an encoder with tune_encoder={parent.tuned_blocks}, which cannot "
-            "change; encoder_rate=0 holds it still"
-        )
-    return parent.tuned_blocks
-
-
-def _own_hardware(device: str, precision: str, with_ray: bool) -> Hardware:
-    """Beside workers, this process only scores and saves, and takes no GPU from them."""
-    if with_ray and device not in ("auto", "cpu", "cuda"):
-        raise RlcapError(
-            f"Ray places the workers, so device is auto, cpu or cuda, not {device!r}; "
-            "choose GPUs with CUDA_VISIBLE_DEVICES"
-        )
-    return Hardware.choose("cpu" if with_ray else device, precision)
-
-
-@contextmanager
-def _learners(job: Job, hardware: Hardware) -> Iterator[Learners]:
-    if not uses_ray(job.workers, job.ray, job.trainer):
-        logger.info(f"Computing on {hardware.device} in {hardware.precision}.")
-        yield lambda job, policy, env: Learner(policy, env, job.trainer, hardware, job.seed)
-        return
-    from rlcap.cluster.learners import learner_on
-    from rlcap.cluster.site import open_site
-
-    with open_site(job) as site:
-        logger.info(f"Computing on {job.workers} x ({site.gpus:g} GPUs, {site.cpus} CPUs).")
-        yield partial(learner_on, site, hardware)
-
-
-def _first_policy(job: Job, kind: type[Policy], data: Dataset, env: CaptionVectorEnv) -> Policy:
-    torch.manual_seed(job.seed)
-    settings = {name: value for name, value in job.policy.items() if name != "_target_"}
-    build = partial(kind, env.vocabulary, data.features.sizes, **settings)
-    policy, encoder = build(), None
-    if job.tune_encoder:
-        encoder = TunedEncoder(data.encoder, job.tune_encoder, job.encoder_rate)
-    if job.init:
-        parent = Run(job.init, kind)
-        checkpoint = parent.read_checkpoint("best")
-        if len(env.vocabulary) > len(parent.vocabulary):
-            (untrained := build()).calibrate(data)
-            checkpoint = widen(checkpoint, len(parent.vocabulary), untrained)
-        policy.image_encoder = encoder if parent.tuned_blocks else None
-        checkpoint.load_into(policy, parent.checkpoint_path("best"))
-        if data.fingerprint != parent.data_fingerprint:
-            policy.transfer_to(data)
-    else:
-        policy.to(env.device if kind.is_pretrained else "cpu").calibrate(data)
-    policy.image_encoder = encoder
-    return policy.to(env.device)
-
-
-def _carry_out(
-    run: Run, job: Job, policy: Policy, data: Dataset, env: CaptionVectorEnv, learners: Learners
-) -> Outcome:
-    logger.info(
-        f"Training in {run.folder}: "
-        f"{env.data.training_images:,} images, {len(env.vocabulary):,} actions."
-    )
-    if env.data is not data:
-        logger.warning(
-            "The reward asks for graphs, so each graph is an example, with its own caption as the "
-            f"only reference. {env.data.training_images:,} of {data.training_images:,} training "
-            "images have one."
-        )
-    for term in env.reward.terms:
-        logger.info(f"Reward {term.name}: {term.weight:g} x {term.signature}")
-    try:
-        with run.writing():
-            run.record_rewards(job)
-            if job.warm_start and not run.checkpoint_path("last").exists():
-                _warm_up(run, replace(job, trainer=job.warm_start), policy, data, env, learners)
-            return Loop(run, job, learners(job, policy, env)).train()
-    except KeyboardInterrupt:
-        logger.warning(f"Interrupted. Continue with: rlcap train resume={run.folder}")
-        raise
-
-
-def _warm_up(
-    run: Run, job: Job, policy: Policy, data: Dataset, env: CaptionVectorEnv, learners: Learners
-) -> None:
-    """Train `policy` in an ordinary run of its own, inside `run`, and keep its best weights."""
-    reward = _usual_reward(data)  # A user's, for brevity say, could prefer the untrained model.
-    if job.reward != reward:
-        env = CaptionVectorEnv(1, data, reward, "train", env.vocabulary, env.max_length, env.device)
-    job = replace(job, warm_start=None, reward=reward, ray=replace(job.ray, reward_actors={}))
-    # An untrained decoder's gradients would spoil the encoder, so this reads the stored features.
-    job, encoder, policy.image_encoder = replace(job, tune_encoder=0), policy.image_encoder, None
-    folder = run.folder / "warm_start"
-    warm = Run(folder) if folder.exists() else Run.create(folder, job, data, env.vocabulary)
-    with warm.writing():
-        Loop(warm, job, learners(job, policy, env)).train()
-    warm.load_weights(policy, "best")
-    policy.image_encoder = encoder

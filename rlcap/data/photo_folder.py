@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from rlcap.data.dataset import Dataset, Features
+from rlcap.data.dataset import Dataset
 from rlcap.data.example import Example
+from rlcap.data.features import Features
 from rlcap.data.splits import LIST_NAME, draw_splits
 from rlcap.errors import RlcapError, name_some
 from rlcap.vision.images import find_images, open_image

@@ -10,8 +10,9 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image, ImageDraw
 
-from rlcap.data.dataset import Dataset, Features
+from rlcap.data.dataset import Dataset
 from rlcap.data.example import Example
+from rlcap.data.features import Features
 from rlcap.data.graph_table import GraphTable, index_graphs
 from rlcap.graphs.asg import Box, Graph, GraphObject, GraphRelation
 from rlcap.vision.pixels import PixelEncoder

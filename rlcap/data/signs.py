@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from rlcap.data.dataset import SIGNS, Dataset, Features
+from rlcap.data.dataset import SIGNS, Dataset
 from rlcap.data.example import Example, OcrToken, Question
+from rlcap.data.features import Features
 from rlcap.data.scenes import PICTURE, Shape, arrange, draw, encode_pictures
 from rlcap.data.text_tables import OcrTable, places_of
 from rlcap.vision.pixels import PixelEncoder

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from rlcap.data.dataset import SIGNS, Dataset, Features
+from rlcap.data.dataset import SIGNS, Dataset
 from rlcap.data.example import Example, OcrToken, Question
+from rlcap.data.features import Features
 from rlcap.data.graph_table import GraphEntry, GraphTable
 from rlcap.data.photo_folder import open_photographs
 from rlcap.data.scenes import SCENES, make_scenes

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rlcap.data.dataset import Batch
+from rlcap.data.features import Batch
 from rlcap.modeling.policy import Policy
 from rlcap.modeling.prefix_tree import PrefixTree
 

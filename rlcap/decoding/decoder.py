@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rlcap.data.dataset import Batch, Features
+from rlcap.data.features import Batch, Features
 from rlcap.decoding.beam import beam_search
 from rlcap.decoding.sampling import draw, narrow
 from rlcap.errors import RlcapError, require_range

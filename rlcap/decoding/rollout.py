@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rlcap.data.dataset import Batch
+from rlcap.data.features import Batch
 from rlcap.decoding.sampling import draw
 from rlcap.envs import CaptionVectorEnv
 from rlcap.modeling.policy import Policy

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlcap.data.dataset import Batch
+from rlcap.data.features import Batch
 from rlcap.graphs.scene import Prediction
 from rlcap.policies.imp import IMP
 from rlcap.policies.imp_inputs import HIDDEN, Scenes

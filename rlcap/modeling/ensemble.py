@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rlcap.data.dataset import Batch, Features
+from rlcap.data.features import Batch, Features
 from rlcap.modeling.head import Head
 from rlcap.modeling.policy import Policy
 

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from rlcap.data.dataset import HOW_TO_GET_REGIONS, Batch, Dataset
+from rlcap.data.dataset import HOW_TO_GET_REGIONS, Dataset
+from rlcap.data.features import Batch
 from rlcap.errors import RlcapError
 from rlcap.modeling.head import Head, WordHead
 from rlcap.modeling.prefix_tree import PrefixTree

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from rlcap.data.dataset import Batch
+from rlcap.data.features import Batch
 from rlcap.modeling import head
 from rlcap.modeling.unroll import Unroll
 

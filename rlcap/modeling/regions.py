@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rlcap.data.dataset import Batch, Dataset
+from rlcap.data.dataset import Dataset
+from rlcap.data.features import Batch
 from rlcap.modeling.layers import Linear
 from rlcap.modeling.standardize import Standardize, training_sample
 from rlcap.modeling.unroll import at_least_float32

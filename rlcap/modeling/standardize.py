@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from rlcap.data.dataset import Batch, Dataset
+from rlcap.data.dataset import Dataset
+from rlcap.data.features import Batch
 
 
 class Standardize(nn.Module):

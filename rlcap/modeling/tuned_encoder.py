@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from rlcap.data.dataset import Batch, as_regions
+from rlcap.data.features import Batch, as_regions
 from rlcap.errors import RlcapError
 from rlcap.hardware import Hardware
 from rlcap.modeling.partly_trained import PartlyTrained

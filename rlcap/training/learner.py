@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlcap.data.dataset import Batch
+from rlcap.data.features import Batch
 from rlcap.envs import CaptionVectorEnv
 from rlcap.hardware import Hardware
 from rlcap.modeling.policy import Policy

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rlcap.data.dataset import Batch
+from rlcap.data.features import Batch
 from rlcap.envs import CaptionVectorEnv
 from rlcap.modeling.policy import Policy
 

@@ -1,7 +1,6 @@
 """Finding boxes in a photograph, with a transformers detector or the user's own function."""
 
 import logging
-import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from PIL import Image
 from rlcap.errors import RlcapError
 from rlcap.graphs.scene import FRAME
 from rlcap.hardware import Hardware
+from rlcap.hub import load_whole, loading
 from rlcap.loading import load_object
 
 logger = logging.getLogger(__name__)
@@ -83,28 +83,14 @@ class Detector:
 
 class _Pretrained:
     def __init__(self, name: str, hardware: Hardware) -> None:
-        import transformers
-        from transformers.models.auto.image_processing_auto import AutoImageProcessor
+        with loading(f"the detector {name!r}") as transformers:
+            from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        try:
             config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-            self._model, report = transformers.AutoModelForObjectDetection.from_pretrained(
-                name,
-                config=config,
-                key_mapping=_without_timm(config),
-                output_loading_info=True,
-                trust_remote_code=False,
-                use_kernels=False,
-            )
-            if report["missing_keys"]:
-                raise ValueError(f"its checkpoint has no weights for {min(report['missing_keys'])}")
+            kind, renamed = transformers.AutoModelForObjectDetection, _without_timm(config)
+            self._model = load_whole(kind, name, config=config, key_mapping=renamed)
             self._processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-        except (OSError, ValueError, KeyError, ImportError) as error:
-            cause = re.split(r"\n|(?<=\.) ", str(error).strip())[0]
-            raise RlcapError(f"cannot load the detector {name!r}: {cause}") from error
-        self._model.to(hardware.device).eval()
+        self._model.to(hardware.device)
 
     @torch.inference_mode()
     def __call__(self, image: Image.Image) -> list[dict[str, Any]]:

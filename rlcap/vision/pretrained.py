@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from rlcap.errors import RlcapError
 from rlcap.graphs.asg import Box
 from rlcap.hardware import Hardware
+from rlcap.hub import loading
 from rlcap.vision.pooling import as_stored, pool_boxes, pool_grid
 
 
@@ -30,12 +30,9 @@ class PretrainedEncoder(nn.Module):
         self, name: str, hardware: Hardware, preprocessing: dict[str, Any] | None = None
     ) -> None:
         super().__init__()
-        try:
-            self.model, self._has_pooler = _load_vision_model(name)
+        with loading(f"the image encoder {name!r}") as transformers:
+            self.model, self._has_pooler = _load_vision_model(transformers, name)
             preprocessing = preprocessing or _read_preprocessing(name)
-        except (OSError, ValueError, KeyError, ImportError) as error:
-            cause = str(error).strip().splitlines()[0]
-            raise RlcapError(f"cannot load the image encoder {name!r}: {cause}") from error
         self._hardware = hardware
         self._size = preprocessing["width"], preprocessing["height"]
         for key in ("mean", "std"):
@@ -74,13 +71,8 @@ class PretrainedEncoder(nn.Module):
         return tokens[:, count - rows * columns :].mT.unflatten(2, (rows, columns))
 
 
-def _load_vision_model(name: str) -> tuple[nn.Module, bool]:
+def _load_vision_model(transformers: Any, name: str) -> tuple[nn.Module, bool]:
     """The model's image tower, and whether its pooler has trained weights."""
-    import transformers
-
-    # Its report lists the classifier and text weights that we leave out on purpose.
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     model, report = transformers.AutoModel.from_pretrained(
         name,
         dtype=torch.float32,
