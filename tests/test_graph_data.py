@@ -212,7 +212,7 @@ def test_boxes_are_in_the_upright_photograph():
 
 def test_data_without_graphs_says_how_to_get_them_and_format_1_opens():
     photos("a.png")
-    data = from_photos(lines(record(None)))
+    data = from_photos(lines(record(None)), grid=0)
     assert sorted(p.name for p in Path("data").iterdir()) == [
         "examples.jsonl",
         "manifest.json",
@@ -281,12 +281,12 @@ def test_box_features_are_the_models_own_under_the_box(kind):
 def test_each_photograph_is_encoded_once_however_many_graphs_it_has(monkeypatch):
     names, seen, encode = [f"{n}.png" for n in range(11)], [], PixelEncoder.encode
     photos(*names)
-    monkeypatch.setattr(PixelEncoder, "encode", lambda s, p, b: seen.extend(p) or encode(s, p, b))
+    monkeypatch.setattr(PixelEncoder, "encode", lambda s, p, *r: seen.extend(p) or encode(s, p, *r))
     graphs = [[DOG, DOG, boxed([n, 0, 30, 9])] if n % 3 else [None] for n in range(11)]
     data = from_photos(lines(*(record(*g, image=n) for g, n in zip(graphs, names, strict=True))))
     assert len(seen) == 11
     assert len(np.load("data/boxes.npy")) == 7 * 4  # Two objects, their union, and one more.
-    _, alone = encode(PixelEncoder(), seen[-1:], [[(0.25, 0, 0.75, 0.45)]])
+    _, alone, _ = encode(PixelEncoder(), seen[-1:], [[(0.25, 0, 0.75, 0.45)]])
     np.testing.assert_allclose(node_features(data, 20), alone[0], atol=1e-5)
 
 

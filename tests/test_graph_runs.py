@@ -140,7 +140,7 @@ def test_graphs_that_are_missing_or_would_be_ignored_are_refused(
 ):
     picture, graphs = photograph
     path = write_lines(picture.with_name("graphs.jsonl"), graphs)
-    assert "give --graph" in refused("caption", warm_asg.run, picture)
+    assert "give --diverse N, or --graph" in refused("caption", warm_asg.run, picture)
     assert "would ignore --graph" in refused("caption", warm.run, picture, "--graph", path)
     assert "2 photographs and 5" in refused(
         "caption", warm_asg.run, picture, picture, "--graph", path

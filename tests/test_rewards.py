@@ -210,5 +210,5 @@ def test_a_subclass_of_a_metric_is_checked_like_any_reward():
 
 
 def test_an_unknown_preset_lists_the_others():
-    with pytest.raises(RlcapError, match="bcmr, bleu, cider, graph, spice, spider"):
+    with pytest.raises(RlcapError, match="bcmr, bleu, chair, cider, graph"):
         Reward("sider", DATA, WORDS, CPU)

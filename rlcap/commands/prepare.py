@@ -30,7 +30,7 @@ from rlcap.data.text_tables import places_of
 from rlcap.data.visual_genome import RegionReader
 from rlcap.defaults import DEFAULT_ENCODER, DEFAULT_GRID, NO_ENCODER
 from rlcap.errors import RlcapError, require_range
-from rlcap.folders import PathLike, new_folder
+from rlcap.folders import PathLike, new_folder, require_vacant
 from rlcap.graphs.asg import Box
 from rlcap.graphs.automatic import ground_caption
 from rlcap.graphs.scene import FRAME, Prediction
@@ -92,22 +92,22 @@ def prepare(
     grid = DEFAULT_GRID if grid is None else grid
     require_range("--grid", grid, 0, whole=True)
     hardware = Hardware.choose(device, precision)
+    require_vacant(out)
+    regions_read = RegionReader(tidies=True)
+    scenes = source and read_scene_graphs(source, regions_read)
+    if not (images or features or ocr or scenes or encoder == NO_ENCODER):
+        raise RlcapError("give a folder of photographs (--images) or of features (--features)")
     with new_folder(out) as folder:
         layout = Layout(source, features, box_features) if source and source.is_dir() else None
-        regions_read = RegionReader(tidies=True)
         if source:
-            examples = read_scene_graphs(source, regions_read) or (
-                layout.read_examples() if layout else read_captions(source)
-            )
+            examples = scenes or (layout.read_examples() if layout else read_captions(source))
             examples = assign_splits(examples, source, seed)
         elif not images or not (examples := read_photographs(images, seed)):
             raise RlcapError(
                 "give a caption file, or --images with a folder that holds photographs"
             )
-        if not (images or features or ocr or encoder == NO_ENCODER or examples[0].scene):
-            raise RlcapError("give a folder of photographs (--images) or of features (--features)")
         photographs = locate_images(examples, images) if images else []
-        if examples[0].scene and photographs:
+        if scenes and photographs:
             examples, photographs = _readable(examples, photographs, regions_read.dropped)
         encodes = images and not features and encoder != NO_ENCODER
         loaded = load_encoder(hardware, encoder or DEFAULT_ENCODER) if encodes else None

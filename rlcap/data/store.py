@@ -58,7 +58,7 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
     examples = [_example(parse_json(line, path, n)) for n, line in numbered_lines(read_text(path))]
     arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in manifest["arrays"]}
     box_features, appearance = arrays.pop("boxes", None), arrays.pop("ocr", None)
-    if examples[0].ocr is not None:
+    if any(example.ocr is not None for example in examples[:1]):
         arrays["ocr"] = OcrTable.of([example.ocr or [] for example in examples], appearance)
     for name in arrays.keys() & {"pooled", "grid"}:
         if len(arrays[name]) != len(examples):
