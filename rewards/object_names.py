@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from functools import cache, lru_cache
 
 from rlcap.errors import RlcapError
 from rlcap.text.tokenizer import tokenize
@@ -169,6 +170,17 @@ class ObjectNames:
             if words[start:end] in self._phrases:
                 return self._phrases[words[start:end]], end
         return None, start + 1
+
+
+@lru_cache(maxsize=1 << 14)
+def coco_kinds(name: str) -> list[str]:
+    """The COCO classes that a name speaks of."""
+    return _coco_names()(name)
+
+
+@cache
+def _coco_names() -> ObjectNames:
+    return ObjectNames(COCO, {})
 
 
 def _words(text: str) -> tuple[str, ...]:

@@ -26,7 +26,7 @@ from rlcap.graphs.scene import FRAME, Prediction, merge_graphs, object_boxes, ov
 from rlcap.hardware import Hardware
 from rlcap.policies.imp import IMP
 from rlcap.policies.imp_inputs import FrequencyPrior, Labels, Scenes
-from rlcap.rewards.object_names import COCO, ObjectNames
+from rlcap.rewards.object_names import coco_kinds
 from rlcap.training.graph_learner import GraphLearner
 from rlcap.training.graph_run import GraphRun
 from rlcap.vision.detector import Detector
@@ -168,7 +168,7 @@ def test_a_captions_objects_find_their_own_boxes_before_those_of_their_kind():
     man, woman, racket = map(tuple, BOXES)
 
     def boxes(caption):
-        graph = ground_caption(caption.split(), scene, ObjectNames(COCO, {}))
+        graph = ground_caption(caption.split(), scene, coco_kinds)
         return [one.box for one in graph.objects]
 
     assert boxes("a woman looks at a man with a racket") == [woman, man, racket]
@@ -281,6 +281,13 @@ def test_from_pixels_to_graphs_and_to_different_captions(imp, warm_asg, scenes, 
     assert "cannot load the detector" in refused(
         "graph", imp.run, "scene.png", "--detector", "./no/x"
     )
+
+
+def test_a_detectors_coco_class_is_not_overruled(imp, scenes, tmp_path):
+    scenes.open_image(700).save(picture := tmp_path / "scene.png")
+    box = [round(128 * edge) for edge in scenes.per_scene().examples[700].scene.objects[0].box]
+    [result] = rlcap.graph(imp.run, picture, detector=lambda _: [{"box": box, "name": "kite"}])
+    assert result["graph"]["objects"] == [{"box": box, "name": "kite", "attributes": []}]
 
 
 def test_prepare_gives_graphs_to_captions(imp, scene_files, cli):

@@ -4,7 +4,6 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
 from itertools import accumulate, chain, compress, zip_longest
 from pathlib import Path
 
@@ -35,7 +34,7 @@ from rlcap.graphs.asg import Box
 from rlcap.graphs.automatic import ground_caption
 from rlcap.graphs.scene import FRAME, Prediction
 from rlcap.hardware import Hardware
-from rlcap.rewards.object_names import COCO, ObjectNames
+from rlcap.rewards.object_names import coco_kinds
 from rlcap.text.tokenizer import tokenize
 from rlcap.vision.detector import DetectorLike
 from rlcap.vision.encoders import Encoder, encode_files, load_encoder
@@ -203,10 +202,9 @@ def _check_options(
 def _add_predicted_graphs(examples: Sequence[Example], scenes: Iterable[Prediction]) -> None:
     if any(any(example.graphs) for example in examples) or not examples[0].captions:
         raise RlcapError("--predictor and --detector are for captions that have no graphs")
-    kinds_of = cache(ObjectNames(COCO, {}))
     for example, scene in zip(examples, scenes, strict=True):
         example.graphs = [
-            ground_caption(tokenize(text), scene, kinds_of) for text in example.captions
+            ground_caption(tokenize(text), scene, coco_kinds) for text in example.captions
         ]
     boxes = [one.box for e in examples for graph in e.graphs if graph for one in graph.objects]
     share = 1 - boxes.count(FRAME) / max(len(boxes), 1)

@@ -10,9 +10,9 @@ from rlcap.data.features import Batch
 from rlcap.graphs.scene import Prediction
 from rlcap.policies.imp import IMP
 from rlcap.policies.imp_inputs import HIDDEN, Scenes
+from rlcap.rewards.object_names import coco_kinds
 from rlcap.vision.detector import Detections
 
-_SURE = 0.5
 _OFFSET_SCALES = np.array([0.1, 0.1, 0.2, 0.2])
 
 
@@ -53,7 +53,7 @@ def predict(model: IMP, batch: Batch, found: Sequence[Detections]) -> list[Predi
     """From a detector's boxes. IMP names them if it sees the image; else the detector does."""
     if model.cells:
         seen = classify(model, batch, [one.boxes for one in found], refine=True)
-        found = [_combine(*both, model.labels.classes) for both in zip(seen, found, strict=True)]
+        found = list(map(_combine, seen, found))
     return relate(model, batch, found)
 
 
@@ -69,15 +69,17 @@ def move_boxes(boxes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return np.hstack([centres - halves, centres + halves])
 
 
-def _combine(ours: Detections, theirs: Detections, classes: Sequence[str]) -> Detections:
-    """The detector's name stands where IMP sees nothing, or is unsure and lacks that class."""
-    names, scores = list(ours.names), theirs.scores * ours.scores
+def _combine(ours: Detections, theirs: Detections) -> Detections:
+    """A detector of COCO's classes sees far more than a coarse grid shows. So where it names one,
+    its box stands, and IMP may only be more exact, as "girl" is than "person"."""
+    boxes, names, scores = ours.boxes.copy(), list(ours.names), theirs.scores * ours.scores
     for n, (own, other) in enumerate(zip(ours.names, theirs.names, strict=True)):
-        if own is None:
+        if kinds := coco_kinds(other or ""):
+            boxes[n], scores[n] = theirs.boxes[n], theirs.scores[n]
+            names[n] = own if own and coco_kinds(own) == kinds else other
+        elif own is None:
             names[n], scores[n] = other, theirs.scores[n] * (1 - ours.scores[n])
-        elif other and other not in classes and ours.scores[n] < _SURE:
-            names[n] = other
-    return Detections(ours.boxes, names, scores)
+    return Detections(boxes, names, scores)
 
 
 def _centres_and_sizes(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 Find = Callable[[Image.Image], Iterable[Mapping[str, Any]]]
 DetectorLike = str | Find
 
-_LEAST_SCORE, _MOST_BOXES = 0.5, 20
+_LEAST_SCORE, _MOST_BOXES = 0.7, 20
 _SHORT_EDGE, _LONG_EDGE = (480, 800), 1333
 _RESNET_DEPTHS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}
 
