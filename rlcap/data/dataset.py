@@ -162,7 +162,9 @@ class Dataset:
             parts = example.image, example.captions, example.split, example.columns
             digest.update(ascii(parts).encode())
             if example.questions or example.ocr:
-                digest.update(json.dumps([example.questions, example.ocr]).encode())
+                # The boxes of the built-in signs vary with the font library.
+                tokens = [one if self.is_stored else one.word for one in example.ocr or ()]
+                digest.update(json.dumps([example.questions, tokens]).encode())
         digest.update(self.graph_digest.encode())
         return digest.hexdigest()[:16]
 
