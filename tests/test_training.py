@@ -288,3 +288,11 @@ def test_asg2caption_learns_on_a_gpu(trainer, warm_asg, tmp_path):
         init=warm_asg.run, trainer=settings, reward="graph", device="cuda", out=tmp_path / "run"
     )
     assert outcome.last["reward"] > outcome.before["reward"]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("policy", sorted({*list_presets("policy")} - {"pretrained"}))
+def test_every_policy_learns_on_a_gpu(policy, tmp_path):
+    trainer = CrossEntropy(steps=150)
+    outcome = rlcap.train(out=tmp_path, policy=policy, trainer=trainer, device="cuda")
+    assert outcome.last["reward"] > outcome.before["reward"] + 0.1

@@ -16,7 +16,7 @@ import psutil
 import pytest
 import ray
 import torch
-from conftest import curve, weights
+from conftest import curve, weights, write_lines
 from ray.cluster_utils import Cluster
 
 import rlcap
@@ -24,6 +24,7 @@ from rlcap import MIXER, PPO, SCST, CrossEntropy, PolicyGradient, RlcapError
 from rlcap.cluster.launcher import connected, local_settings
 from rlcap.cluster.turns import Turns
 from rlcap.data.scenes import make_scenes
+from rlcap.data.signs import make_signs
 from rlcap.policies.asg2caption import ASG2Caption
 from rlcap.policies.nic import NIC
 from rlcap.training.checkpoints import Checkpoint
@@ -119,6 +120,27 @@ class TestOnOneRay:
         spread = weights(train(out=tmp_path / "spread", workers=2, **settings).run)
         assert max(w.abs().max() for name, w in alone.items() if "lora_B" in name) > 1e-3
         torch.testing.assert_close(spread, alone, rtol=0, atol=1e-4)
+
+    def test_so_does_m4c(self, tmp_path):
+        records = [
+            {"image": e.image, "split": e.split, "question": q.text, "answers": q.answers}
+            for e in make_signs(12, 2, 2).examples
+            for q in e.questions
+        ]
+        tokens = {e.image: [one.word for one in e.ocr] for e in make_signs(12, 2, 2).examples}
+        ocr, questions = tmp_path / "ocr.json", write_lines(tmp_path / "q.jsonl", records)
+        data = rlcap.prepare(questions, tmp_path / "data", ocr=write_lines(ocr, [tokens]))
+        trainer = SCST(steps=3, batch_size=16, temperature=1)
+        warm = {
+            "warm_start": CrossEntropy(steps=20, batch_size=16),
+            "policy_settings": {"width": 16, "dropout": 0.0},
+        }
+        runs = [
+            train(data, tmp_path / str(n), trainer, "m4c", workers=n, **warm).run for n in (1, 2)
+        ]
+        for tag in ("reward/vqa", "train/tokens", "train/gradient_norm"):
+            assert dict(curve(runs[0], tag)) == pytest.approx(dict(curve(runs[1], tag)), rel=1e-2)
+        assert curve(runs[1], "train/gradient_norm")[0][1] > 0
 
     def test_a_policy_from_a_users_file_travels(self, data, tmp_path):
         policy = f"{Path(__file__).parents[1]}/examples/own_policy.py:GRUCaptioner"

@@ -17,7 +17,7 @@ from rlcap.policies.imp import IMP
 from rlcap.policies.imp_inputs import Labels
 from rlcap.training.graph_learner import GraphLearner, report_coverage
 from rlcap.training.graph_run import GraphRun
-from rlcap.training.job import Job, target_of, with_defaults
+from rlcap.training.job import Job, target_of, uses_ray, with_defaults
 from rlcap.training.loop import Loop
 from rlcap.training.outcome import Outcome
 from rlcap.training.scst import SCST
@@ -48,10 +48,8 @@ def start(
         trainer=trainer,
         **rest,
     )
-    graphs, counts = (
-        data.scenes_of(data.split("train")),
-        (settings["classes"], settings["predicates"]),
-    )
+    graphs = data.scenes_of(data.split("train"))
+    counts = settings["classes"], settings["predicates"]
     labels = parent.labels if parent else Labels.commonest(graphs, *counts)
     if parent and any(settings[k] != parent.policy_settings[k] for k in ("classes", "predicates")):
         raise RlcapError(f"init= keeps the labels of {init}, so their number cannot change")
@@ -72,6 +70,8 @@ def start(
 
 
 def go_on(run: GraphRun, job: Job, data: Dataset) -> Outcome:
+    if uses_ray(job.workers, job.ray, job.trainer):
+        raise RlcapError("IMP takes no workers")
     torch.manual_seed(job.seed)
     model = run.new_model()
     if not run.checkpoint_path("last").exists():
