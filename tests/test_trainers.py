@@ -212,6 +212,18 @@ def test_an_overflow_never_reaches_the_weights_or_a_checkpoint(kind, warm, tmp_p
     torch.testing.assert_close(weights(tmp_path / "run"), weights(warm.run, "best"))
 
 
+def test_only_a_buffer_may_hold_minus_infinity(tmp_path):
+    model = torch.nn.Linear(1, 1)
+    model.register_buffer("mask", torch.tensor([0, -torch.inf]))
+    Checkpoint(model.state_dict(), {}).save(tmp_path / "last", model)
+    torch.nn.init.constant_(model.bias, -torch.inf)
+    with pytest.raises(RlcapError, match="bias is not finite"):
+        Checkpoint(model.state_dict(), {}).save(tmp_path / "last", model)
+    saved = Checkpoint.load(tmp_path / "last").weights
+    assert saved["mask"].tolist() == [0, -torch.inf]
+    assert saved["bias"].isfinite().all()
+
+
 def test_weights_that_are_not_finite_are_not_saved(tmp_path):
     with pytest.raises(RlcapError, match="bias is not finite"):
         Checkpoint({"bias": torch.tensor([1, torch.inf])}, {}).save(tmp_path / "last")

@@ -169,7 +169,8 @@ class _Trial:
     def _saved(self) -> bool:
         loaded = self._build()
         with TemporaryDirectory() as folder:
-            Checkpoint(self._policy.state_dict(), {}).save(path := Path(folder, "weights"))
+            path = Path(folder, "weights")
+            Checkpoint(self._policy.state_dict(), {}).save(path, self._policy)
             Checkpoint.load(path).load_into(loaded, path)
         twins, given = (
             (loaded.eval(), deepcopy(self._policy)),

@@ -22,13 +22,15 @@ class Checkpoint:
     optimizer: dict[str, Tensor] = field(default_factory=dict)
     learner: dict[str, Tensor] = field(default_factory=dict)
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, model: nn.Module | None = None) -> None:
+        """Weights must be finite, but a buffer of `model` may be a mask of minus infinity."""
+        buffers = () if model is None else model.named_buffers(remove_duplicate=False)
+        masks = {f"weights/{name}" for name, _ in buffers}
         parts = {"weights": self.weights, "optimizer": self.optimizer, "learner": self.learner}
         tensors = {f"{p}/{k}": v.contiguous() for p in parts for k, v in parts[p].items()}
         storages = set()
         for name, tensor in tensors.items():
-            # Minus infinity passes, since masks are made of it.
-            if name.startswith("weights") and not (tensor < math.inf).all():
+            if name.startswith("weights") and not _is_sound(tensor, name in masks):
                 raise RlcapError(f"{name} is not finite, so {path} was not written")
             if tensor.untyped_storage().data_ptr() in storages:  # safetensors refuses tied weights.
                 tensors[name] = tensor.clone()
@@ -68,3 +70,7 @@ class Checkpoint:
                     f"{stored.get(name, 'absent')} there and {needed.get(name, 'absent')} here"
                 )
         policy.load_state_dict(self.weights)
+
+
+def _is_sound(tensor: Tensor, may_mask: bool) -> bool:
+    return bool((tensor < math.inf if may_mask else tensor.isfinite()).all())

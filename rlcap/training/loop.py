@@ -64,8 +64,8 @@ class Loop:
         """The model as it starts is the one to beat."""
         figures = self._validate(0)
         progress = Progress(step=0, before=figures, best=figures, best_step=0, last=figures)
-        if self._learner.start:
-            Checkpoint(self._learner.start.state_dict(), {}).save(self._run.start_path)
+        if start := self._learner.start:
+            Checkpoint(start.state_dict(), {}).save(self._run.start_path, start)
         self._save("best", progress)
         self._save("last", progress)
         return progress
@@ -126,7 +126,7 @@ class Loop:
         checkpoint = self._learner.checkpoint(asdict(progress))
         if which == "best":
             checkpoint = Checkpoint(checkpoint.weights, checkpoint.progress)
-        checkpoint.save(self._run.checkpoint_path(which))
+        checkpoint.save(self._run.checkpoint_path(which), self._learner.policy)
 
     def _watch_terms(self, record: Record, updates: int, is_last: bool) -> None:
         if updates > _UPDATES_TO_VARY:
