@@ -52,7 +52,7 @@ def compare(
     The split is `val` by default, since comparing is choosing.
     """
     opened = _open_runs(runs, checkpoint, policy)
-    usual = "VQA" if "questions" in opened[0].feature_sizes else "CIDEr"
+    usual = "VQA" if opened[0].answers_questions else "CIDEr"
     if len({run.predicts_graphs for run in opened}) > 1:
         raise RlcapError("runs that predict scene graphs can be compared only with each other")
     if opened[0].predicts_graphs:

@@ -46,7 +46,7 @@ def require_picture(path: Path, panels: int) -> None:
 def require_task(runs: Sequence[Run], answering: bool) -> None:
     for run in runs:
         run.policy_class()  # This refuses a run that writes no text.
-        if ("questions" in run.feature_sizes) != answering:
+        if run.answers_questions != answering:
             task, command = ("captions", "caption") if answering else ("questions", "answer")
             raise RlcapError(f"{run.folder} was trained on {task}; use `rlcap {command}`")
         if run.encoder is None and _reads_features(run):

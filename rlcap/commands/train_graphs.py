@@ -65,8 +65,7 @@ def start(
     Hardware.choose(job.device, job.precision)
     torch.manual_seed(job.seed)
     model = _prepared(IMP(labels, data.features.sizes, **settings), job, data)
-    GraphRun.create(folder, job, data, labels)
-    return _carry_out(GraphRun(folder), job, model, data)
+    return _carry_out(GraphRun.create(folder, job, data, labels), job, model, data)
 
 
 def go_on(run: GraphRun, job: Job, data: Dataset) -> Outcome:

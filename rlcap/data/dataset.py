@@ -24,9 +24,6 @@ from rlcap.text.copying import CopyVocabulary
 from rlcap.text.vocabulary import WordVocabulary
 
 SIGNS = "builtin:signs"
-HOW_TO_GET_REGIONS = (
-    "prepare it again from --images, which stores a grid, or from --features with one row a region"
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from rlcap.data.dataset import HOW_TO_GET_REGIONS, Dataset
+from rlcap.data.dataset import Dataset
 from rlcap.data.features import Batch
 from rlcap.errors import RlcapError
 from rlcap.modeling.head import Head, WordHead
@@ -84,7 +84,8 @@ class Policy(nn.Module, ABC):
         if cls.needs_regions and "regions" not in data.features.sizes:
             raise RlcapError(
                 f"the policy {cls.__name__} attends over regions, and {data.source} has one "
-                f"vector an image; {HOW_TO_GET_REGIONS}"
+                "vector an image; prepare it again from --images, which stores a grid, or from "
+                "--features with one row a region"
             )
         if not cls.needs_graphs:
             return data

@@ -17,6 +17,11 @@ _IMAGES_FOR_STATISTICS = 500
 _NUMBERS_IN_CACHE = 1 << 17
 
 
+def ranks_within(owners: Tensor) -> Tensor:
+    """Each row's place among the rows of its owner. `owners` never decreases."""
+    return torch.arange(len(owners), device=owners.device) - torch.searchsorted(owners, owners)
+
+
 class Groups:
     """Moves between rows [rows, ...] and a table [groups, most rows, ...] of their owners.
 
@@ -25,9 +30,7 @@ class Groups:
 
     def __init__(self, owners: Tensor, count: int) -> None:
         """`owners` never decreases."""
-        self.ranks = ranks = torch.arange(len(owners), device=owners.device) - torch.searchsorted(
-            owners, owners
-        )
+        self.ranks = ranks = ranks_within(owners)
         self._shape = count, int(ranks.max()) + 1
         self._is_full = len(owners) == count * self._shape[1]
         self._places = owners * self._shape[1] + ranks

@@ -7,7 +7,7 @@ from torch import Tensor
 from rlcap.decoding.rollout import Rollout
 from rlcap.errors import RlcapError
 from rlcap.training.clipped import Clipped
-from rlcap.training.reinforce import above_the_others, standard_scores
+from rlcap.training.reinforce import centred, standard_scores
 from rlcap.training.update import Update
 
 
@@ -31,6 +31,5 @@ class GRPO(Clipped):
     def judge(self, update: Update, rollout: Rollout) -> tuple[Tensor, float]:
         rewards = rollout.rewards
         update.log("reward/baseline", rewards)
-        if self.normalize:
-            return standard_scores(rewards)[:, :, None], 0.0
-        return above_the_others(rewards)[:, :, None] * (1 - 1 / self.samples), 0.0
+        advantages = standard_scores(rewards) if self.normalize else centred(rewards)
+        return advantages[:, :, None], 0.0

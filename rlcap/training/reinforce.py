@@ -158,11 +158,14 @@ def mean_of_the_others(rollout: Rollout) -> Tensor | None:
     return rewards - above_the_others(rewards) if rewards.shape[1] > 1 else None
 
 
+def centred(values: Tensor) -> Tensor:
+    """Less their example's mean, with no rounding error for a division to magnify."""
+    return above_the_others(values) * (1 - 1 / values.shape[1])
+
+
 def standard_scores(values: Tensor) -> Tensor:
     """Among each example's samples, [examples, samples]."""
-    # The value less the group's mean, with no rounding error for the division to magnify.
-    centred = above_the_others(values) * (1 - 1 / values.shape[1])
-    return centred / (values.std(1, keepdim=True) + _LEAST_SPREAD)
+    return centred(values) / (values.std(1, keepdim=True) + _LEAST_SPREAD)
 
 
 def _normalized(rollout: Rollout, weights: Mapping[str, float]) -> Rollout:

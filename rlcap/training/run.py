@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import yaml
@@ -70,9 +70,7 @@ class Run:
             raise RlcapError(f"the run {folder} is damaged ({error!r})") from error
 
     @classmethod
-    def create(
-        cls, folder: Path, job: Job, data: Dataset, vocabulary: Vocabulary | Labels
-    ) -> "Run":
+    def create(cls, folder: Path, job: Job, data: Dataset, vocabulary: Vocabulary | Labels) -> Self:
         require_vacant(folder)
         config = _plain(job.to_config())
         if UNSAVED in str(config["policy"]):
@@ -163,6 +161,10 @@ class Run:
     @property
     def predicts_graphs(self) -> bool:
         return "labels" in self._manifest
+
+    @property
+    def answers_questions(self) -> bool:
+        return "questions" in self.feature_sizes
 
     def policy_class(self) -> type[Policy]:
         if self.predicts_graphs:
@@ -266,7 +268,7 @@ class Run:
         same_encoder = not self.encoder or not data.encoder or self.encoder == data.encoder
         sizes = data.features.sizes
         same_widths = all(self.feature_sizes[kind] == sizes.get(kind) for kind in used)
-        if ("questions" in sizes) != ("questions" in self.feature_sizes):
+        if ("questions" in sizes) != self.answers_questions:
             task = "caption" if "questions" in sizes else "answer questions"
             raise RlcapError(
                 f"{self.folder} was trained to {task}, and {data.source} is not for that"

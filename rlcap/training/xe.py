@@ -9,6 +9,7 @@ from torch import Tensor
 from rlcap.decoding.sampling import draw
 from rlcap.errors import RlcapError, require_range
 from rlcap.modeling.prefix_tree import PrefixTree
+from rlcap.modeling.regions import ranks_within
 from rlcap.training.trainer import Trainer
 from rlcap.training.update import Loss, Update
 
@@ -54,8 +55,7 @@ class CrossEntropy(Trainer):
     ) -> PrefixTree:
         """Scheduled sampling (Bengio et al. 2015)."""
         policy, taken = update.policy.train(), actions >= 0
-        turns = torch.arange(len(owners), device=owners.device) - torch.searchsorted(owners, owners)
-        coins, noise = update.noise(self.samples, 2)[owners, turns].unbind(1)
+        coins, noise = update.noise(self.samples, 2)[owners, ranks_within(owners)].unbind(1)
         tree = PrefixTree(policy, update.batch, owners, keep_states=policy.has_penalty)
         for time in range(int(taken.sum(1).max()) - 1):
             tokens = actions[:, time].clone()
