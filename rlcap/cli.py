@@ -146,9 +146,12 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(command=function)
         return subparser.add_argument
 
-    hardware, one_run, opening, decoding, on_data, printing, scoring, detecting = (
-        argparse.ArgumentParser(add_help=False) for _ in range(8)
+    hardware, one_run, opening, decoding, on_data, printing, scoring, detecting, reading = (
+        argparse.ArgumentParser(add_help=False) for _ in range(9)
     )
+    reading.add_argument("--encoding", default="utf-8", help="of text files (default: utf-8)")
+    for column in ("image", "caption", "split"):
+        reading.add_argument(f"--{column}-column", metavar="NAME", help="where it is not plain")
     hardware.add_argument("--device", default="auto", help="cpu, cuda, cuda:1... (default: auto)")
     hardware.add_argument("--precision", default="auto", choices=("auto", "fp32", "bf16"))
     one_run.add_argument("run", metavar="RUN", help="a folder that `rlcap train` wrote")
@@ -191,13 +194,18 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     add = command(
-        "prepare", _prepare, "turn captions and photographs into a data set", detecting, hardware
+        "prepare",
+        _prepare,
+        "turn captions and photographs into a data set",
+        reading,
+        detecting,
+        hardware,
     )
     add(
         "captions",
         metavar="CAPTIONS",
-        nargs="?",
-        help="a file of captions or questions, in any known format; an asg2cap folder",
+        nargs="*",
+        help="files or folders of captions or questions, in any known format; one may be a split",
     )
     add("--images", metavar="DIR", help="the photographs")
     add(
@@ -225,6 +233,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="OCR tokens, for M4C; with no file, read the photographs",
     )
+    add("--skip-broken", action="store_true", help="leave out missing and unreadable images")
     add("--seed", type=int, default=0, help="draws any split that is not given (default: 0)")
 
     shared = opening, printing, hardware
@@ -318,9 +327,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("out", metavar="DIR", help="the new folder to write")
 
-    add = command("score", _score, "score any system's captions", scoring, printing)
+    add = command("score", _score, "score any system's captions", reading, scoring, printing)
     add("results", metavar="RESULTS", help="COCO results: a JSON list of {image_id, caption}")
-    add("references", metavar="REFERENCES", help="a caption file or a prepared data set")
+    add("references", metavar="REFERENCES", nargs="+", help="caption files, or a prepared data set")
     add("--corpus", metavar="CAPTIONS", help="take CIDEr's document frequencies from this")
     add("--against", metavar="RESULTS", help="a second system, to compare with in a paired test")
     add("--official", action="store_true", help="run pycocoevalcap itself (needs Java)")

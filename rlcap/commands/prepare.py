@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, chain, compress, zip_longest
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from rlcap.data.ocr import read_ocr, recognise_text
 from rlcap.data.photo_folder import read_photographs
 from rlcap.data.questions import add_question_texts
 from rlcap.data.scene_graph_files import fit_scene, read_scene_graphs
+from rlcap.data.sources import Reading, Sources, SourcesLike
 from rlcap.data.splits import assign_splits
 from rlcap.data.store import new_array, open_data, write_records
 from rlcap.data.text_tables import places_of
@@ -44,7 +46,7 @@ logger = logging.getLogger(__name__)
 
 
 def prepare(
-    captions: PathLike | None,
+    captions: SourcesLike | None,
     out: PathLike,
     *,
     images: PathLike | None = None,
@@ -57,9 +59,11 @@ def prepare(
     ocr: PathLike | bool = False,
     predictor: PathLike | None = None,
     detector: DetectorLike | None = None,
+    skip_broken: bool = False,
     seed: int = 0,
     device: str = "auto",
     precision: str = "auto",
+    **reading: Any,
 ) -> Dataset:
     """Write a prepared data set to the new folder `out`, and open it.
 
@@ -74,7 +78,8 @@ def prepare(
     file of OCR tokens, or true to read them from the photographs. `predictor`, a run of IMP, gives
     each caption a graph from the `detector`'s boxes.
     """
-    source, out = _path(captions), Path(out).expanduser()
+    sources = Sources(captions, Reading(**reading)) if captions else None
+    source, out = sources.paths[0] if sources else None, Path(out).expanduser()
     images, features, entities, box_features = map(
         _path, (images, features, entities, box_features)
     )

@@ -4,10 +4,12 @@ import logging
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from rlcap.data.captions import read_captions
 from rlcap.data.example import Example
 from rlcap.data.results import holds_answers, read_answers, read_results
+from rlcap.data.sources import Reading, Sources, SourcesLike
 from rlcap.errors import RlcapError, name_some
 from rlcap.evaluation.diagnostics import diagnose
 from rlcap.evaluation.report import Report
@@ -23,7 +25,7 @@ _FEW_IMAGES = 500
 
 def score(
     results: PathLike,
-    references: PathLike,
+    references: SourcesLike,
     *,
     metrics: str | Sequence[str] | None = None,
     corpus: PathLike | None = None,
@@ -31,6 +33,7 @@ def score(
     official: bool = False,
     objects: LabelFiles | None = None,
     synonyms: PathLike | None = None,
+    **reading: Any,
 ) -> Report:
     """Score a COCO results file against a caption file or a prepared data set.
 
@@ -43,7 +46,7 @@ def score(
         raise RlcapError("--official cannot be combined with --corpus, --against or --objects")
     if synonyms is not None and objects is None:
         raise RlcapError("--synonyms gives names for object labels, so it needs --objects")
-    examples = _read_examples(Path(references))
+    examples = _read_examples(Sources(references, Reading(**reading)).paths[0])
     asked = any(example.questions for example in examples)
     if asked and (not examples[0].captions or holds_answers(Path(results))):
         if official or corpus or objects:

@@ -39,6 +39,8 @@ class Dataset:
     load_graphs: Callable[[], GraphTable] | None = None
     graph_digest: str = ""
     load_scenes: Callable[[], GraphTable] | None = None
+    features_digest: str = ""
+    """Of every stored feature, where `rlcap prepare` recorded one."""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Dataset":
         # gymnasium.make copies its arguments, which would read every feature into memory.
