@@ -8,7 +8,7 @@ from rlcap.commands.evaluate import evaluate
 from rlcap.data.store import DataLike
 from rlcap.errors import RlcapError
 from rlcap.evaluation.bootstrap import Difference, paired_test
-from rlcap.evaluation.comparison import Comparison, Point, Row, printable
+from rlcap.evaluation.comparison import Comparison, Point, Row
 from rlcap.evaluation.diversity import DIVERSITY
 from rlcap.evaluation.report import Report
 from rlcap.folders import PathLike
@@ -66,7 +66,7 @@ def compare(
     rows: list[Row] = []
     reports: list[Report] = []
     for run, label in zip(opened, label_runs(opened), strict=True):
-        logger.info(f"Scoring {printable(label)} ({len(rows) + 1} of {len(opened)})")
+        logger.info(f"Scoring {label} ({len(rows) + 1} of {len(opened)})")
         report = evaluate(
             run.folder,
             policy=policy,
@@ -124,9 +124,7 @@ def _open_runs(paths: Sequence[PathLike], checkpoint: str, policy: PolicyLike | 
             except RlcapError as error:
                 if not (inside or is_job(folder)):
                     raise
-                logger.warning(
-                    printable(f"{folder} has failed or not begun, so it is left out: {error}")
-                )
+                logger.warning(f"{folder} has failed or not begun, so it is left out: {error}")
     if not runs:
         raise RlcapError("there is no run to compare")
     return runs

@@ -13,6 +13,7 @@ from rlcap.evaluation.bootstrap import Difference, Interval
 from rlcap.evaluation.report import format_interval, format_score, without_nan
 from rlcap.folders import PathLike, require_new_file
 from rlcap.text.tables import format_table
+from rlcap.text.terminal import printable
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -118,11 +119,6 @@ def require_plot_file(path: Path) -> None:
     if path.suffix.lower() not in _PLOT_SUFFIXES:
         raise RlcapError(f"cannot plot to {path}; end its name in {', '.join(_PLOT_SUFFIXES)}")
     require_new_file(path)
-
-
-def printable(text: str) -> str:
-    """The text with its control characters spelled out, so that it stays on its line."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _duration(seconds: float) -> str:
