@@ -19,6 +19,7 @@ from rlcap.errors import RlcapError, name_some
 from rlcap.folders import PathLike
 from rlcap.rewards.metric import Score
 from rlcap.rewards.object_names import COCO, VERSION, ObjectNames
+from rlcap.text.language import require_english
 
 if TYPE_CHECKING:
     from rlcap.data.dataset import Dataset
@@ -88,6 +89,7 @@ class _Truth:
     def __init__(
         self, examples: Sequence[Example], objects: LabelFiles | None, synonyms: PathLike | None
     ) -> None:
+        require_english("CHAIR", [example.captions for example in examples])
         if objects is None:
             self._labels = labels_from_column(examples)
             if not self._labels.by_name:

@@ -1,18 +1,25 @@
 """Graph coverage: whether a caption says what its scene graph asks for. It needs no references."""
 
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from rlcap.errors import RlcapError
 from rlcap.graphs.asg import Graph
 from rlcap.graphs.coverage import coverage
 from rlcap.graphs.parser import parse_literally
+from rlcap.text.language import require_english
 from rlcap.text.tokenizer import TOKENIZER
+
+if TYPE_CHECKING:
+    from rlcap.data.dataset import Dataset
 
 
 class GraphCoverage:
     """With `labels=False` it goes by structure alone, as it does where a graph has no labels."""
 
-    def __init__(self, labels: bool = True) -> None:
+    def __init__(self, labels: bool = True, data: "Dataset | None" = None) -> None:
+        if data is not None:
+            require_english("graph coverage", [example.captions for example in data.examples])
         if not isinstance(labels, bool):
             raise RlcapError(f"labels must be true or false, not {labels!r}")
         self._labels = labels

@@ -16,6 +16,7 @@ import numpy as np
 from rlcap.errors import RlcapError
 from rlcap.rewards.corpus import Candidates, Corpus
 from rlcap.rewards.metric import Metric, Score
+from rlcap.text.language import require_english
 from rlcap.text.tokenizer import TOKENIZER, tokenize
 
 JAVA_ADVICE = (
@@ -44,6 +45,7 @@ class Meteor(Metric):
 
     def __init__(self, corpus: Corpus, timeout: float = 120) -> None:
         """`timeout` is how many seconds the program may stay silent."""
+        require_english(self.name, corpus.texts)
         if not has_java():
             raise RlcapError(f"METEOR needs Java: {JAVA_ADVICE}")
         self._corpus, self._timeout = corpus, timeout

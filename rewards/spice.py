@@ -8,6 +8,7 @@ from rlcap.graphs.matching import ConceptGraph, category_scores, spice
 from rlcap.graphs.parser import parse
 from rlcap.rewards.corpus import Candidates, Corpus
 from rlcap.rewards.metric import Metric, Score
+from rlcap.text.language import require_english
 from rlcap.text.tokenizer import TOKENIZER, tokenize
 
 # About six seconds of parsing. Larger data is parsed as it is met, so that training starts at once.
@@ -21,6 +22,7 @@ class SpiceFast(Metric):
     signature = f"SPICE_fast|tok:{TOKENIZER}|end:no|parser:rlcap-1"
 
     def __init__(self, corpus: Corpus) -> None:
+        require_english(self.name, corpus.texts)
         self._texts = corpus.texts
         self._references: dict[int, ConceptGraph] = {}
         self._ahead = (

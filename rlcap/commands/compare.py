@@ -52,13 +52,9 @@ def compare(
     The split is `val` by default, since comparing is choosing.
     """
     opened = _open_runs(runs, checkpoint, policy)
-    usual = "VQA" if opened[0].answers_questions else "CIDEr"
     if len({run.predicts_graphs for run in opened}) > 1:
         raise RlcapError("runs that predict scene graphs can be compared only with each other")
-    if opened[0].predicts_graphs:
-        family, metric = None, metric or "PredCls_R@50"
-    else:
-        family, metric = _find_score(usual if metric is None else metric)
+    family, metric = _find_score(metric, opened[0])
     per_graph = _check_pairing(opened, split, data, per_graph)
     if metric in _GRAPH_SCORES and not per_graph:
         raise RlcapError(f"{metric} is a score of graphs; give --per-graph")
@@ -80,8 +76,9 @@ def compare(
             precision=precision,
         )
         if metric not in report.scores:
+            reason = ", which knows only English" if metric in _GRAPH_SCORES else ""
             raise RlcapError(
-                f"{run.folder} has no {metric}; choose from {', '.join(report.scores)}"
+                f"{run.folder} has no {metric}{reason}; choose from {', '.join(report.scores)}"
             )
         difference = _difference(report, reports[0], metric) if reports else None
         rows.append(_row(run, label, checkpoint, report, metric, difference))
@@ -97,8 +94,12 @@ def compare(
     )
 
 
-def _find_score(asked: str) -> tuple[str, str]:
+def _find_score(asked: str | None, run: Run) -> tuple[str | None, str]:
     """The metric to compute, and the score's exact name."""
+    if run.predicts_graphs:
+        return None, asked or "PredCls_R@50"
+    if asked is None:
+        asked = "VQA" if run.answers_questions else "CIDEr"
     # The graph scores come with any metric, so they take a cheap one.
     known = [*_SCORES.items(), ("rouge", _GRAPH_SCORES)]
     for family, names in known:
@@ -181,7 +182,7 @@ def _row(
         updates = max(saved, curves.last_update)
     seconds, cpu_seconds = curves.seconds(updates)
     # A run that was validated graph by graph has a curve on another scale than whole images'.
-    is_comparable = bool(curves.validation("graph_coverage")) == bool(report.graphs)
+    is_comparable = any(map(curves.validation, _GRAPH_SCORES)) == bool(report.graphs)
     validations = (curves.validation(metric) if is_comparable else {}).items()
     return Row(
         label=label,

@@ -79,8 +79,8 @@ def evaluate(
     if ranking and per_graph and not any(one.needs_graphs for one in policies):
         raise RlcapError("with --per-graph, an image would be ranked against itself; leave it out")
     datasets = [one.open_data(data) for one in runs]
-    training = None
-    if datasets[0].fingerprint == runs[0].data_fingerprint:
+    answers, training = bool(datasets[0].features.questions), None
+    if not answers and datasets[0].fingerprint == runs[0].data_fingerprint:
         training = normal_forms(datasets[0].training_captions) or None
     if per_graph or any(one.needs_graphs for one in policies):
         datasets = [one.per_graph("--per-graph") for one in datasets]
@@ -89,13 +89,15 @@ def evaluate(
     examples = dataset.split(split)
     if metrics or perplexity or ranking:
         dataset.require_captions("that score", "--output writes the policy's own")
-    if (answers := bool(dataset.features.questions)) and objects:
+    if answers and objects:
         raise RlcapError(f"--objects is for captions, and {run} answers questions")
     if ranking and policies[0].reads_text:
         raise RlcapError("--ranking cannot move a caption that copies words to another image")
-    scorers = [split_scorer(dataset, split, choose_metrics(metrics, answers))]
+    scored = [dataset.examples[index] for index in examples.tolist()]
+    references = [example.captions for example in scored]
+    scorers = [split_scorer(dataset, split, choose_metrics(metrics, references, answers))]
     if objects or synonyms:
-        scorers.append(chair_scorer([dataset.examples[i] for i in examples], objects, synonyms))
+        scorers.append(chair_scorer(scored, objects, synonyms))
     actions, _ = decoder(model, dataset.features, examples, runs[0].max_length, hardware)
     captions = spell(model.vocabulary, actions[:, 0], dataset.features, examples)
 
@@ -106,16 +108,15 @@ def evaluate(
             scores["perplexity"] = likelihood.perplexity(model, dataset, examples)
         if ranking:
             ranks = likelihood.ranking(model, dataset, examples[:ranking])
-    image_ids = [dataset.examples[index].image_id for index in examples.tolist()]
-    report = Report.of(image_ids, captions, scores)
+    report = Report.of([example.image_id for example in scored], captions, scores)
     report.scores |= ranks
     report.signatures |= dict.fromkeys(ranks, f"ranking|examples:{len(examples[:ranking])}")
     if table := dataset.features.graphs:
         report.graphs = [table.entries[index].caption for index in examples.tolist()]
     if answers:
-        report.questions = [dataset.examples[index].questions[0].id for index in examples.tolist()]
+        report.questions = [example.questions[0].id for example in scored]
     else:
-        report.diagnostics = diagnose(captions, training)
+        report.diagnostics = diagnose(captions, training, references)
     return report
 
 
@@ -129,14 +130,15 @@ def _recalls(
 ) -> Report:
     model, dataset = run.load_model(checkpoint).to(hardware.device), run.open_data(data)
     examples, detect = dataset.split(split), Detector(detector, hardware) if detector else None
-    report_coverage(model.labels, dataset.scenes_of(examples))
+    truths = dataset.scenes_of(examples)
+    report_coverage(model.labels, truths)
     tasks = predict_tasks(model, dataset, examples, hardware, detect)
     if detect:
         detect.report()
     scores: dict[str, Score] = {}
     details: dict[str, dict[str, float]] = {}
     for task, predictions in tasks.items():
-        overall, by_predicate = relation_recall(task, dataset.scenes_of(examples), predictions)
+        overall, by_predicate = relation_recall(task, truths, predictions)
         scores, details = scores | overall, details | by_predicate
     image_ids = [dataset.examples[index].image_id for index in examples.tolist()]
     report = Report.of(image_ids, list(map(str, tasks["PredCls"])), scores)

@@ -52,18 +52,17 @@ def score(
         if official or corpus or objects:
             raise RlcapError("--official, --corpus and --objects are for captions, not answers")
         return _score_answers(Path(results), examples, metrics, against)
-    chosen = choose_metrics(metrics)
     by_index = read_results(Path(results), examples)
     if missing := [str(e.image_id) for i, e in enumerate(examples) if i not in by_index]:
         logger.warning(
             f"{len(missing):,} of the {len(examples):,} images in {references} have no result "
             f"and are not scored: {name_some(missing)}"
         )
-    if "cider" in chosen and corpus is None:
-        _check_frequencies(len(by_index))
     image_ids = [examples[index].image_id for index in by_index]
     truth = [examples[index].captions for index in by_index]
-    captions = list(by_index.values())
+    captions, chosen = list(by_index.values()), choose_metrics(metrics, truth)
+    if "cider" in chosen and corpus is None:
+        _check_frequencies(len(by_index))
 
     if official:
         from rlcap.evaluation.official import official_report
@@ -82,7 +81,7 @@ def score(
             return scorer(texts) | (chair(texts) if chair else {})
 
         report = Report.of(image_ids, captions, scores(captions), scores(rival) if rival else None)
-    report.diagnostics = diagnose(captions)
+    report.diagnostics = diagnose(captions, references=truth)
     return report
 
 

@@ -12,8 +12,8 @@ from unittest.mock import patch
 
 from rlcap.errors import RlcapError
 from rlcap.evaluation.report import Report
-from rlcap.evaluation.scorer import References
 from rlcap.rewards.meteor import JAVA_ADVICE, JAVA_LOCALE, has_java
+from rlcap.text.language import References, require_english
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +28,7 @@ def official_report(
     *,
     spice_is_optional: bool,
 ) -> Report:
+    require_english("the tokenizer of --official", references)
     if not has_java():
         raise RlcapError(f"--official needs Java: {JAVA_ADVICE}")
     library = files("pycocoevalcap.spice") / "lib"

@@ -9,16 +9,25 @@ from rlcap.errors import RlcapError
 from rlcap.rewards.corpus import Candidates, Corpus
 from rlcap.rewards.meteor import JAVA_ADVICE, has_java
 from rlcap.rewards.metric import Metric, Score
+from rlcap.text.language import References, is_english
 
 logger = logging.getLogger(__name__)
 
-References = Sequence[Sequence[str]]
+_ENGLISH_ONLY = ("meteor", "spice")
 
 
-def choose_metrics(metrics: str | Sequence[str] | None, for_answers: bool = False) -> list[str]:
-    """Check the names asked for. By default, take every metric that can run here."""
+def choose_metrics(
+    metrics: str | Sequence[str] | None, references: References = (), for_answers: bool = False
+) -> list[str]:
+    """Check the names asked for. By default, take all that can run here on these references."""
     known = ANSWER_METRICS if for_answers else METRICS
     if metrics is None:
+        if not for_answers and not is_english(references):
+            logger.info(
+                "METEOR, SPICE_fast and bad_endings are left out, since they know only English "
+                "and the references are in another language."
+            )
+            return [name for name in METRICS if name not in _ENGLISH_ONLY]
         if for_answers or has_java():
             return list(known)
         logger.info(f"METEOR is left out, since it needs Java: {JAVA_ADVICE}.")

@@ -2,16 +2,20 @@
 
 import html
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
+from sys import intern
 
 import regex
 
 TOKENIZER = "ptb-1"
 
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー]"
-_LETTER = rf"[[\p{{L}}\p{{M}}\u200c\u200d]--{_UNSPACED}]"
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー〆]"
+"""The characters of Chinese and Japanese. Each is a word."""
+
+_CHARACTER = regex.compile(rf"({UNSPACED}\p{{M}}*)")
+_LETTER = r"[\p{L}\p{M}\u200c\u200d]"
 _ALPHANUMERIC = rf"[{_LETTER}\d]"
 _WORD = rf"{_LETTER}{_ALPHANUMERIC}*"
 _PART = rf"(?:[dol]'(?={_ALPHANUMERIC}{{2}}))?{_ALPHANUMERIC}+"
@@ -43,7 +47,8 @@ _RULES = [
         r"(?-i:[A-Z]+(?:[+&][A-Z]+)+)",
         r"'n'|'n$|'em|'till?|'cause|'[2-9]0s|'\d\d$|ol'|dunkin'|c'mon|(?<token>y')[a-z]",
         rf"(?-i:[A-HJ-XZn])'{_LETTER}{{2,}}|{_LETTER}+[aeiouy]'(?-i:[aeiouA-Z]){_LETTER}*",
-        r"https?://[^\"<>|(){}]*[^\"<>|.!?(){},-]|[\w.+-]+@\w+(?:[.-]\w+)*",
+        r"\p{Cyrillic}+'\p{Cyrillic}+",
+        r"https?://[^\"<>|(){}]*[^\"<>|.!?(){},-]|[\w.+-]++@\w+(?:[.-]\w+)*",
         rf"</?[a-z][\w:.-]*/?>|[#@]{_WORD}",
         r"(?<token>[:;=]-?(?-i:[()DPp]))(?![a-z])",
         r"[?!]+|\.\.\.+|-+|\*+|_+|#+|''|.",
@@ -52,6 +57,9 @@ _RULES = [
 _PLAIN_FORMS = str.maketrans(
     {"\u2019": "'", "\u2018": "`", "\u2010": "-", "\u2011": "-", "\u00ad": None, "½": " 1/2 "}
 )
+# Full-width letters and numbers, and half-width kana.
+_OTHER_WIDTHS = regex.compile(r"(?:[Ａ-Ｚａ-ｚ０-９％ｦ-ﾟ]|(?<=[０-９])[．：](?=[０-９]))+")
+_ESCAPED = regex.compile(r"&(?:amp|quot|apos|lt|gt);")
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _NAME_BRACKETS = str.maketrans(_BRACKETS)
 _DROPPED = regex.compile(r"""[.'`"]+|-+|[?!,:;]|[\p{C}[\p{P}--\p{ASCII}]]""", regex.VERSION1)
@@ -60,8 +68,9 @@ _SPLIT_WORDS = frozenset({"cannot", "gonna", "wanna", "gotta", "lemme", "gimme"}
 _BRACKET_NAMES = {name: bracket for bracket, name in _BRACKETS.items()}
 _UNWRITTEN_SPACE = regex.compile(
     rf"(?<=(?:^| )[a-z]+) (?={_CLITIC}(?: |$))|(?<=(?:^| )[a-z]*[a-mo-z]) (?=n't(?: |$))"
-    rf"|(?<={_UNSPACED}) (?={_UNSPACED})"
 )
+_SPACE_BETWEEN_CHARACTERS = regex.compile(rf"(?<={_CHARACTER.pattern}) (?={UNSPACED})")
+_SPACE_BESIDE_CHARACTER = regex.compile(rf"(?<={_CHARACTER.pattern}) | (?={UNSPACED})")
 
 
 def tokenize(caption: str) -> list[str]:
@@ -75,7 +84,13 @@ def tokenize(caption: str) -> list[str]:
 
 def detokenize(words: Iterable[str]) -> str:
     """Join words into readable text: "man 's" becomes "man's", and "-lrb-" a bracket."""
-    return _UNWRITTEN_SPACE.sub("", " ".join([_BRACKET_NAMES.get(word, word) for word in words]))
+    written = [_BRACKET_NAMES.get(word, word) for word in words]
+    text = _UNWRITTEN_SPACE.sub("", " ".join(written))
+    if text.isascii():
+        return text
+    # Chinese sets no space around a number or a Latin word, but English does around Chinese.
+    is_unspaced = 3 * len(_CHARACTER.findall(text)) >= len(written)
+    return (_SPACE_BESIDE_CHARACTER if is_unspaced else _SPACE_BETWEEN_CHARACTERS).sub("", text)
 
 
 @lru_cache(maxsize=1 << 18)
@@ -83,15 +98,22 @@ def _tokenize_chunk(chunk: str) -> tuple[str, ...]:
     """Split text that has no spaces. Captions repeat few chunks, so the cache does the work."""
     if chunk.isascii() and chunk.isalpha() and chunk.lower() not in _SPLIT_WORDS:
         return (chunk.lower(),)
-    chunk = regex.sub(r"&(?:amp|quot|apos|lt|gt);", lambda match: html.unescape(match[0]), chunk)
-    words = []
-    for text in unicodedata.normalize("NFC", chunk).translate(_PLAIN_FORMS).split():
-        position = 0
-        while position < len(text):
-            matches = filter(None, (rule.match(text, position) for rule in _RULES))
-            longest = max(matches, key=lambda match: match.end())
-            token = longest.groupdict().get("token") or longest[0]
-            position += len(token)
-            if not _DROPPED.fullmatch(token):
-                words.append(token.lower().translate(_NAME_BRACKETS))
+    chunk = _ESCAPED.sub(lambda match: html.unescape(match[0]), chunk)
+    chunk = _OTHER_WIDTHS.sub(lambda match: unicodedata.normalize("NFKC", match[0]), chunk)
+    chunk = unicodedata.normalize("NFC", chunk.translate(_PLAIN_FORMS))
+    words: list[str] = []
+    for text in _CHARACTER.sub(r" \1 ", chunk).split():
+        # Interned, or the cache would hold a copy of each character of each Chinese caption.
+        words += [intern(text)] if _CHARACTER.match(text) else _apply_rules(text)
     return tuple(words)
+
+
+def _apply_rules(text: str) -> Iterator[str]:
+    position = 0
+    while position < len(text):
+        matches = filter(None, (rule.match(text, position) for rule in _RULES))
+        longest = max(matches, key=lambda match: match.end())
+        token = longest.groupdict().get("token") or longest[0]
+        position += len(token)
+        if not _DROPPED.fullmatch(token):
+            yield token.lower().translate(_NAME_BRACKETS)
