@@ -40,3 +40,7 @@ class Example:
     """The words that the image shows, unless nothing has looked for them."""
     scene: Graph | None = None
     """The graph of the whole image. A data set's stay on disk until `per_scene`."""
+
+
+Placed = tuple[str, Example]
+"""A record with its place in the file, for error messages."""

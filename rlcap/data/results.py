@@ -1,26 +1,68 @@
 """A system's captions or answers, and the examples or questions that they belong to."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any
 from unicodedata import normalize
 
+from rlcap.data.columns import CAPTION, IMAGE, IMAGE_ID, Reading, Table
+from rlcap.data.csv_files import read_csv
 from rlcap.data.example import Example, Question
-from rlcap.data.fields import require
+from rlcap.data.fields import plain_id, require, require_id, within_limit
 from rlcap.errors import RlcapError, name_some
-from rlcap.text.files import parse_json_values, placed_records, read_text
+from rlcap.text.files import is_json, parse_json_values, placed_records, read_text
+
+_CAPTION = (f"{CAPTION[0]}|prediction|(predicted|generated)(caption|text)", *CAPTION[1:])
+_QUESTION_ID, _ANSWER = "questionid", "answer"
 
 
-def read_results(path: Path, examples: Sequence[Example]) -> dict[int, str]:
+class Results:
+    """A results file, read once: JSON, JSON Lines, CSV or TSV."""
+
+    def __init__(self, path: Path, encoding: str = "utf-8") -> None:
+        self.path = path
+        text = read_text(path, encoding)
+        if is_json(text, path):
+            table = Table.of(placed_records(parse_json_values(text, path), path), path)
+        elif found := read_csv(text, path, Reading(), [*_CAPTION, _QUESTION_ID, _ANSWER]):
+            table = found._replace(rows=list(found.rows))
+        else:
+            raise RlcapError(
+                f"{path} holds no results; give JSON, JSON Lines or CSV with image_id and caption"
+            )
+        if not table.rows:
+            raise RlcapError(f"{path} holds no results")
+        self.table = table
+
+    def column(self, name: str, usual: Sequence[str]) -> str:
+        """In JSON the standard `name` settles it. A table's "caption" could be the reference."""
+        if name in self.table.names and not self.table.is_text:
+            return name
+        return self.table.only(self.table.matching(usual), name, f'keep one, called "{name}"')
+
+
+def _opened(source: Path | Results, encoding: str) -> Results:
+    return source if isinstance(source, Results) else Results(source, encoding)
+
+
+def holds_answers(source: Path | Results, encoding: str = "utf-8") -> bool:
+    return bool(_opened(source, encoding).table.matching([_ANSWER]))
+
+
+def read_results(
+    source: Path | Results, examples: Sequence[Example], encoding: str = "utf-8"
+) -> dict[int, str]:
     """Each caption by the index of its example. A result names an image by id or file name."""
-    records, index_of = _read_records(path), _index_by_name(examples)
+    results, index_of = _opened(source, encoding), _index_by_name(examples)
+    path, table = results.path, results.table
+    key = results.column("image_id", ("imageid", *IMAGE, *IMAGE_ID, "id"))
+    caption = results.column("caption", _CAPTION)
     names, captions = [], []
-    for place, record in records:
-        by_file = isinstance(record, dict) and "image" in record and "image_id" not in record
-        name = str(require(record, "image" if by_file else "image_id", place, int, str)).strip()
-        names.append(PurePosixPath(name).name if by_file and name not in index_of else name)
-        captions.append(require(record, "caption", place, str))
+    for place, record in table.rows:
+        by_file = isinstance(record, dict) and "image" in record and key not in record
+        name = _known(require_id(record, "image" if by_file else key, place), index_of, place)
+        names.append(name if name in index_of else PurePosixPath(name).name or name)
+        captions.append(within_limit(require(record, caption, place, str), place))
 
     if unknown := [name for name in names if name not in index_of]:
         raise RlcapError(
@@ -38,38 +80,39 @@ def read_results(path: Path, examples: Sequence[Example]) -> dict[int, str]:
 
 def _index_by_name(examples: Sequence[Example]) -> dict[str, int]:
     """Ids come first. A bare file name counts only if one image has it."""
-    files = [example.image.rpartition("/")[2] for example in examples]
+    images = [_spelled(example.image) for example in examples]
+    files = [image.rpartition("/")[2] for image in images]
     holders = Counter(files)
     return (
         {name: index for index, name in enumerate(files) if holders[name] == 1}
-        | {example.image: index for index, example in enumerate(examples)}
-        | {str(example.image_id): index for index, example in enumerate(examples)}
+        | {image: index for index, image in enumerate(images)}
+        | {_spelled(example.image_id): index for index, example in enumerate(examples)}
     )
 
 
-def read_answers(path: Path, questions: Sequence[Question]) -> dict[int, str]:
+def _spelled(name: int | str) -> str:
+    return normalize("NFC", str(name)).replace("\\", "/")
+
+
+def _known(given: int | str, names: Container[str], place: str) -> str:
+    name = _spelled(given).strip()
+    return name if name in names else str(plain_id(name, place))
+
+
+def read_answers(
+    source: Path | Results, questions: Sequence[Question], encoding: str = "utf-8"
+) -> dict[int, str]:
     """Each answer by the index of its question."""
-    index_of = {str(question.id): index for index, question in enumerate(questions)}
+    results = _opened(source, encoding)
+    key, answer = results.column("question_id", [_QUESTION_ID]), results.column("answer", [_ANSWER])
+    index_of = {_spelled(question.id): index for index, question in enumerate(questions)}
     answers: dict[int, str] = {}
-    for place, record in _read_records(path):
-        number = str(require(record, "question_id", place, int, str)).strip()
+    for place, record in results.table.rows:
+        number = _known(require_id(record, key, place), index_of, place)
         if number not in index_of:
             raise RlcapError(f"{place}: the references have no question {number}")
         if index_of[number] in answers:
             raise RlcapError(f"{place}: the question {number} has an earlier answer")
-        answers[index_of[number]] = normalize(
-            "NFC", str(require(record, "answer", place, str, int))
-        )
+        text = str(require(record, answer, place, str, int))
+        answers[index_of[number]] = normalize("NFC", within_limit(text, place))
     return answers
-
-
-def holds_answers(path: Path) -> bool:
-    first = _read_records(path)[0][1]
-    return isinstance(first, dict) and "answer" in first
-
-
-def _read_records(path: Path) -> list[tuple[str, Any]]:
-    records = placed_records(parse_json_values(read_text(path), path), path)
-    if not records:
-        raise RlcapError(f"{path} holds no results")
-    return records

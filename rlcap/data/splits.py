@@ -3,10 +3,12 @@
 import logging
 import random
 import re
+from collections.abc import Container
 from pathlib import Path, PurePosixPath
+from unicodedata import normalize
 
-from rlcap.data.captions import SPLIT_NAMES
 from rlcap.data.example import Example
+from rlcap.data.fields import SPLIT_NAMES
 from rlcap.errors import RlcapError, name_some
 from rlcap.text.files import numbered_lines, read_text
 
@@ -19,14 +21,30 @@ LIST_NAME = re.compile(
 _MOST_HELD_OUT = 5000
 
 
-def assign_splits(examples: list[Example], caption_file: Path, seed: int) -> list[Example]:
-    """Use the records' own splits, else lists beside the caption file, else a seeded draw."""
+def splits_named(name: str) -> set[str]:
+    """The splits that are words of a name like captions_train2014.json or devCaptions.csv."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    return {SPLIT_NAMES[word] for word in map(str.lower, words) if word in SPLIT_NAMES}
+
+
+def assign_splits(
+    examples: list[Example],
+    source: Path,
+    seed: int,
+    encoding: str | None = None,
+    caption_files: Container[Path] = (),
+) -> list[Example]:
+    """Use the records' own splits, else lists beside or in `source`, else a seeded draw.
+
+    `caption_files` are not taken for lists, whatever their names.
+    """
     unassigned = [example.image for example in examples if example.split is None]
     if 0 < len(unassigned) < len(examples):
         raise RlcapError(
-            f"{caption_file}: some records have a split, but not {name_some(unassigned)}"
+            f"{source}: some records have a split, but not {name_some(unassigned)}; "
+            "give all of them one, or none"
         )
-    if unassigned and _apply_lists(examples, caption_file):
+    if unassigned and _apply_lists(examples, source, encoding, caption_files):
         listed = [example for example in examples if example.split]
         if len(listed) < len(examples):
             logger.info(f"Left out {len(examples) - len(listed):,} images in no split list.")
@@ -48,23 +66,25 @@ def draw_splits(examples: list[Example], seed: int) -> list[Example]:
     return examples
 
 
-def _apply_lists(examples: list[Example], caption_file: Path) -> bool:
+def _apply_lists(
+    examples: list[Example], source: Path, encoding: str | None, caption_files: Container[Path]
+) -> bool:
     """Set splits from the lists beside the caption file. Say if they are about these images."""
     # Lists name images by path, by file name, without the suffix, or by id.
     by_name: dict[str, list[Example]] = {}
     for example in examples:
         path = PurePosixPath(example.image)
         for name in {example.image, path.name, path.stem, str(example.image_id)}:
-            by_name.setdefault(name.casefold(), []).append(example)
+            by_name.setdefault(_folded(name), []).append(example)
     used: list[str] = []
     foreign: list[str] = []
-    for file in sorted(caption_file.parent.iterdir()):
+    for file in sorted((source if source.is_dir() else source.parent).iterdir()):
         match = LIST_NAME.fullmatch(file.name)
-        if match and file.name != caption_file.name and not file.name.startswith("."):
-            applies = _apply_list(file, SPLIT_NAMES[match[1].lower()], by_name)
+        if match and file != source and file not in caption_files and not file.name.startswith("."):
+            applies = _apply_list(file, SPLIT_NAMES[match[1].lower()], by_name, encoding)
             (used if applies else foreign).append(file.name)
     if foreign:
-        problem = f"{name_some(foreign)} beside {caption_file} names none of its images"
+        problem = f"{name_some(foreign)} beside {source} names none of its images"
         if used:
             raise RlcapError(f"{problem}, but {used[0]} does; a list has one file name a line")
         logger.warning(f"No split list is used: {problem}.")
@@ -73,10 +93,12 @@ def _apply_lists(examples: list[Example], caption_file: Path) -> bool:
     return bool(used)
 
 
-def _apply_list(file: Path, split: str, by_name: dict[str, list[Example]]) -> bool:
-    lines, unknown = list(numbered_lines(read_text(file))), []
+def _apply_list(
+    file: Path, split: str, by_name: dict[str, list[Example]], encoding: str | None
+) -> bool:
+    lines, unknown = list(numbered_lines(read_text(file, encoding))), []
     for number, line in lines:
-        name = line.strip().replace("\\", "/").casefold()
+        name = _folded(line.strip())
         # A label may follow the name.
         forms = (f for text in (name, name.split()[0]) for f in (text, text.rpartition("/")[2]))
         named = next((by_name[form] for form in forms if form in by_name), [])
@@ -91,6 +113,10 @@ def _apply_list(file: Path, split: str, by_name: dict[str, list[Example]]) -> bo
     if 0 < len(unknown) < len(lines):
         logger.warning(f"{file} lists images that have no captions: {name_some(unknown)}")
     return len(unknown) < len(lines)
+
+
+def _folded(name: str) -> str:
+    return normalize("NFC", name).replace("\\", "/").casefold()
 
 
 def _hold_out(examples: list[Example], split: str, seed: int) -> None:
