@@ -32,7 +32,7 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".{path.name}.partial")
     try:
         yield scratch
-        scratch.replace(path)
+        put_in_place(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -46,6 +46,28 @@ def new_folder(out: Path) -> Iterator[Path]:
     scratch.mkdir(parents=True)
     try:
         yield scratch
-        scratch.replace(out)
+        put_in_place(scratch, out)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def put_in_place(scratch: Path, path: Path) -> None:
+    """Rename a file or folder once all of it is on the disk, so that a power cut halves nothing."""
+    for part in (*scratch.rglob("*"), scratch):
+        _sync(part)
+    scratch.replace(path)
+    _sync(path.parent)
+
+
+def stamp(path: Path) -> str:
+    """Changes whenever the file does, and costs no reading."""
+    status = path.stat()
+    return f"{path.name} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
