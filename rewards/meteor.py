@@ -1,6 +1,7 @@
 """METEOR 1.5 (Denkowski and Lavie 2014), by the Java program that pycocoevalcap ships."""
 
 import contextlib
+import logging
 import subprocess
 import tempfile
 import threading
@@ -14,10 +15,13 @@ from typing import IO
 import numpy as np
 
 from rlcap.errors import RlcapError
+from rlcap.limits import METEOR_WORDS
 from rlcap.rewards.corpus import Candidates, Corpus
 from rlcap.rewards.metric import Metric, Score
 from rlcap.text.language import require_english
 from rlcap.text.tokenizer import TOKENIZER, tokenize
+
+logger = logging.getLogger(__name__)
 
 JAVA_ADVICE = (
     "install a Java runtime, such as `apt install default-jre-headless` or `conda install openjdk`"
@@ -48,7 +52,7 @@ class Meteor(Metric):
         require_english(self.name, corpus.texts)
         if not has_java():
             raise RlcapError(f"METEOR needs Java: {JAVA_ADVICE}")
-        self._corpus, self._timeout = corpus, timeout
+        self._corpus, self._timeout, self._has_warned = corpus, timeout, False
         _program()  # It loads its tables while the caller gets on.
 
     def __call__(self, candidates: Candidates) -> np.ndarray:
@@ -68,7 +72,11 @@ class Meteor(Metric):
         requests = []
         for example, words in zip(candidates.examples, candidates.tokens, strict=True):
             texts = [*map(tokenize, self._corpus.texts[example]), words]
-            requests.append(" ||| ".join(["SCORE", *map(" ".join, texts)]))
+            if not self._has_warned and max(map(len, texts)) > METEOR_WORDS:
+                logger.warning(f"METEOR reads only the first {METEOR_WORDS} words of a caption.")
+                self._has_warned = True
+            beginnings = (" ".join(text[:METEOR_WORDS]) for text in texts)
+            requests.append(" ||| ".join(["SCORE", *beginnings]))
         distinct = list(dict.fromkeys(requests))
         replies = _program().ask(distinct, len(distinct), self._timeout)
         by_request = dict(zip(distinct, replies, strict=True))

@@ -2,16 +2,14 @@
 
 import logging
 import re
-import tarfile
-import zipfile
-import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+from rlcap.data.entity_files import read_entity_files
 from rlcap.data.example import Example
 from rlcap.errors import RlcapError, name_some
 from rlcap.graphs.asg import Box, Graph, GraphObject, GraphRelation, Size, enclose
@@ -20,7 +18,7 @@ from rlcap.text.tokenizer import tokenize
 
 logger = logging.getLogger(__name__)
 
-_PHRASE = re.compile(r"\[/EN#(\d+)\S* ([^\]]*)\]")
+_PHRASE = re.compile(r"\[/EN#(\d++)[^\s\[]*\s([^\[\]]*)\]")
 # Entities corrected some sentences. Two captions of one image are rarely as alike as this.
 _LEAST_LIKENESS = 0.75
 
@@ -37,7 +35,7 @@ def add_entity_graphs(examples: Sequence[Example], source: Path) -> None:
         raise RlcapError("these captions have graphs of their own; leave out --entities")
     # Flickr8k's file names add a suffix to the photograph's number.
     ids = [PurePosixPath(example.image).stem.partition("_")[0] for example in examples]
-    files = dict(_read_files(source, {f"{i}.{kind}" for i in ids for kind in ("xml", "txt")}))
+    files = read_entity_files(source, {f"{i}.{kind}" for i in ids for kind in ("xml", "txt")})
     absent, boxed = [], 0
     for example, key in zip(examples, ids, strict=True):
         if f"{key}.xml" not in files or f"{key}.txt" not in files:
@@ -46,7 +44,7 @@ def add_entity_graphs(examples: Sequence[Example], source: Path) -> None:
         try:
             size, chains = _read_boxes(files[f"{key}.xml"])
             lines = files[f"{key}.txt"].decode("utf-8-sig").splitlines()
-        except (ElementTree.ParseError, ValueError) as error:
+        except (ElementTree.ParseError, LookupError, ValueError) as error:
             raise RlcapError(f"{source}: cannot read {key}.xml and .txt ({error})") from error
         sentences = [_read_sentence(line, chains) for line in lines]
         example.graphs = []
@@ -84,7 +82,7 @@ def _ground(
         for one, box in zip(parsed.objects, found, strict=True)
     ]
     relations = [GraphRelation(a, b, name) for a, name, b in parsed.distinct_relations()]
-    return Graph(tuple(objects), tuple(relations), size, place), sum(map(bool, found))
+    return Graph(tuple(objects), tuple(relations), size, place).for_caption(), sum(map(bool, found))
 
 
 def _boxes_of_words(words: list[str], sentences: Sequence[_Sentence]) -> list[Box | None] | None:
@@ -93,7 +91,7 @@ def _boxes_of_words(words: list[str], sentences: Sequence[_Sentence]) -> list[Bo
         if sentence.words == words:
             return sentence.boxes
     rivals = [(SequenceMatcher(None, words, one.words), one) for one in sentences]
-    rivals = [rival for rival in rivals if rival[0].ratio() >= _LEAST_LIKENESS]
+    rivals = [rival for rival in rivals if _is_close(rival[0])]
     if not rivals:
         return None
     matcher, sentence = max(rivals, key=lambda rival: rival[0].ratio())
@@ -102,6 +100,10 @@ def _boxes_of_words(words: list[str], sentences: Sequence[_Sentence]) -> list[Bo
         for place in range(start, stop) if their_stop > their_start else ():
             boxes[place] = sentence.boxes[min(their_start + place - start, their_stop - 1)]
     return boxes
+
+
+def _is_close(matcher: SequenceMatcher) -> bool:
+    return matcher.quick_ratio() >= _LEAST_LIKENESS and matcher.ratio() >= _LEAST_LIKENESS
 
 
 def _read_sentence(line: str, chains: Mapping[str, Box]) -> _Sentence:
@@ -119,6 +121,8 @@ def _read_sentence(line: str, chains: Mapping[str, Box]) -> _Sentence:
 
 def _read_boxes(xml: bytes) -> tuple[Size, dict[str, Box]]:
     """The photograph's original size, and one box around all those of each chain of phrases."""
+    if b"<!ENTITY" in xml.replace(b"\0", b""):  # In UTF-16 too.
+        raise ValueError("it declares XML entities, which can expand without end; remove them")
     root = ElementTree.fromstring(xml)
     by_chain: dict[str, list[Box]] = defaultdict(list)
     for element in root.iterfind("object[bndbox]"):
@@ -126,27 +130,7 @@ def _read_boxes(xml: bytes) -> tuple[Size, dict[str, Box]]:
             int(element.findtext(f"bndbox/{edge}", "")) for edge in ("xmin", "ymin", "xmax", "ymax")
         )
         for name in element.iterfind("name"):
-            by_chain[name.text or ""].append((left - 1, top - 1, right, bottom))  # Counted from 1.
+            box = left - 1, top - 1, right, bottom  # Counted from 1.
+            by_chain[(name.text or "").strip()].append(box)
     size = int(root.findtext("size/width", "")), int(root.findtext("size/height", ""))
     return size, {chain: enclose(*boxes) for chain, boxes in by_chain.items()}
-
-
-def _read_files(source: Path, names: Collection[str]) -> Iterator[tuple[str, bytes]]:
-    """The files with these names, anywhere in a folder or an archive. Nothing is unpacked."""
-    try:
-        if source.is_dir():
-            yield from ((p.name, p.read_bytes()) for p in source.rglob("*") if p.name in names)
-        elif zipfile.is_zipfile(source):
-            with zipfile.ZipFile(source) as zipped:
-                for member in zipped.namelist():
-                    if (name := PurePosixPath(member).name) in names:
-                        yield name, zipped.read(member)
-        else:
-            with tarfile.open(source) as tar:
-                for info in tar:
-                    name = PurePosixPath(info.name).name
-                    if name in names and info.isfile() and (file := tar.extractfile(info)):
-                        yield name, file.read()
-    except (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
-        problem = "is not a folder or a whole archive" if source.exists() else "does not exist"
-        raise RlcapError(f"{source} {problem}; --entities takes a folder, zip or tar") from error

@@ -15,8 +15,8 @@ from rlcap.data.example import Example
 from rlcap.data.fields import require
 from rlcap.data.visual_genome import RegionReader
 from rlcap.errors import RlcapError
-from rlcap.graphs.asg import Graph, GraphRelation, Size
-from rlcap.graphs.asg_json import placed_items
+from rlcap.graphs.asg import Graph, GraphRelation, Size, reach_of
+from rlcap.graphs.asg_json import placed_items, placed_parts
 from rlcap.text.files import read_json
 
 _HEAD = 1 << 16
@@ -50,10 +50,7 @@ def read_scene_graphs(path: Path, reader: RegionReader) -> list[Example] | None:
 
 def fit_scene(graph: Graph, photograph: Size | None, dropped: Counter[str]) -> Graph | None:
     """Cut to the photograph. With none, the frame is as large as the boxes reach."""
-    size = photograph or (
-        max(o.box[2] for o in graph.objects),
-        max(o.box[3] for o in graph.objects),
-    )
+    size = photograph or reach_of([graph])
     kept = {}
     for place, one in enumerate(graph.objects):
         left, top, right, bottom = one.box
@@ -96,7 +93,7 @@ def _genome_records(path: Path) -> Iterator[tuple[str, Example, dict[str, Any]]]
             place = f"{path}, item {number}"
             image_id = require(record, "image_id", place, int, str)
             if "objects" not in record:
-                record = _unembed(placed_items(record, "relationships", place))
+                record = _unembed(placed_parts(record, "relationships", place))
             yield place, Example(f"{image_id}.jpg", image_id, []), record
     except (ijson.JSONError, UnicodeDecodeError) as error:
         cause = str(error).splitlines()[0].rpartition("error: ")[2]

@@ -10,7 +10,7 @@ from rlcap.data.example import Example
 from rlcap.data.fields import require
 from rlcap.errors import RlcapError
 from rlcap.graphs.asg import Graph, GraphObject, GraphRelation
-from rlcap.graphs.asg_json import parse_label, placed_items
+from rlcap.graphs.asg_json import is_number, parse_label, placed_items, placed_parts
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +61,8 @@ class RegionReader:
         for region, place in regions:
             if (phrase := require(region, "phrase", place, str)).strip():
                 example.captions.append(phrase)
-                example.graphs.append(self.read_graph(region, place))
+                graph = self.read_graph(region, place)
+                example.graphs.append(graph and graph.for_caption())
             else:
                 self.dropped["blank phrases"] += 1
         if not example.captions:
@@ -77,7 +78,7 @@ class RegionReader:
         require(region, "objects", place, list)
         objects: list[GraphObject] = []
         numbers: dict[str, int | None] = {}  # None stands for an object that is left out.
-        for record, position in placed_items(region, "objects", place):
+        for record, position in placed_parts(region, "objects", place):
             object_id, one = _id(record, "object_id", position), self._object(record, position)
             left, top, right, bottom = one.box
             if left >= right or top >= bottom:
@@ -88,7 +89,7 @@ class RegionReader:
             else:
                 numbers[object_id] = len(objects)
                 objects.append(one)
-        listed = placed_items(region, "relationships", place)
+        listed = placed_parts(region, "relationships", place)
         relations = filter(None, (self._relation(*item, numbers) for item in listed))
         distinct = self._distinct(list(relations), "relationships")
         if len(objects) < len(region["objects"]):
@@ -97,9 +98,11 @@ class RegionReader:
 
     def _object(self, record: dict[str, Any], place: str) -> GraphObject:
         x, y, width, height = (require(record, key, place, int, float) for key in "xywh")
+        if not all(map(is_number, (x, y, width, height))):
+            raise RlcapError(f'{place}: "x", "y", "w" and "h" must be numbers of pixels')
         names = [(record.get("name"), place), *placed_items(record, "names", place)]
         name = next(filter(None, (_label(*item) for item in names)), None)
-        labels = [_label(*item) for item in placed_items(record, "attributes", place)]
+        labels = [_label(*item) for item in placed_parts(record, "attributes", place)]
         return GraphObject(
             (x, y, x + width, y + height), self._distinct(labels, "attributes"), name
         )

@@ -11,6 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from rlcap.vision.fonts import fitting_font
+
 if TYPE_CHECKING:
     from rlcap.evaluation.comparison import Comparison, Point, Row
 
@@ -34,7 +36,8 @@ _LABEL_WIDTH = 40
 
 
 def save_chart(comparison: "Comparison", file: BinaryIO, kind: str) -> None:
-    with style.context(["default", _STYLE]):
+    font = fitting_font("".join(row.title for row in comparison.runs))
+    with style.context(["default", _STYLE, {"font.family": ["sans-serif", font.name]}]):
         _draw(comparison).savefig(file, format=kind, dpi=150)
 
 

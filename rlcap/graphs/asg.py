@@ -1,9 +1,11 @@
 """Abstract scene graphs: which boxes a caption should mention, how fully, and in what relations."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from rlcap.errors import RlcapError
+from rlcap.limits import CAPTION_GRAPH_NODES, GRAPH_NODES, GRAPH_OBJECTS
 
 Box = tuple[float, float, float, float]
 """x1, y1, x2, y2"""
@@ -11,6 +13,8 @@ Size = tuple[float, float]
 """Width and height."""
 
 OBJECT, ATTRIBUTE, RELATION = ROLES = range(3)
+
+_NODES = "objects, attributes and relations"
 
 _ROUNDING = 1.0  # Pixels. Some tools count them from 1.
 
@@ -52,6 +56,8 @@ class Graph:
     def __post_init__(self) -> None:
         if not self.objects:
             raise RlcapError(f"{self.place}: a graph needs at least one object")
+        require_few(len(self.objects), GRAPH_OBJECTS, "objects", self.place)
+        require_few(self._count_nodes(), GRAPH_NODES, _NODES, self.place)
         for index, ((left, top, right, bottom), _, _) in enumerate(self.objects):
             if not (left < right and top < bottom):
                 raise RlcapError(
@@ -65,6 +71,11 @@ class Graph:
                         f"{self.place}, relations[{index}]: there is no object {end}; "
                         f"they are numbered from 0 to {len(self.objects) - 1}"
                     )
+
+    def for_caption(self) -> "Graph":
+        """This graph, if it is small enough for ASG2Caption, which pads a batch to its largest."""
+        require_few(self._count_nodes(), CAPTION_GRAPH_NODES, _NODES, self.place)
+        return self
 
     def inside(self, photograph: Size) -> "Graph":
         """This graph on a photograph, in whose pixels it is unless it has a `size` of its own."""
@@ -103,6 +114,22 @@ class Graph:
         objects = (GraphObject(one.box, (None,) * len(one.attributes)) for one in self.objects)
         relations = (GraphRelation(one.subject, one.object) for one in self.relations)
         return replace(self, objects=tuple(objects), relations=tuple(relations))
+
+    def _count_nodes(self) -> int:
+        return sum(1 + len(labels) for _, labels, _ in self.objects) + len(self.relations)
+
+
+def require_few(count: int, most: int, parts: str, place: str) -> None:
+    if count > most:
+        raise RlcapError(
+            f"{place}: this graph has {count:,} {parts}, and the limit is {most:,}; "
+            "leave some out, or split it"
+        )
+
+
+def reach_of(graphs: Iterable[Graph]) -> Size:
+    """The frame that boxes imply where nothing gives its size."""
+    return enclose(*(one.box for graph in graphs for one in graph.objects))[2:]
 
 
 def enclose(*boxes: Box) -> Box:

@@ -1,13 +1,13 @@
 """Graphs as users write them: in a file of their own, or in a JSON Lines record."""
 
-import math
 from numbers import Real
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
 from rlcap.errors import RlcapError
-from rlcap.graphs.asg import Graph, GraphObject, GraphRelation
+from rlcap.graphs.asg import Graph, GraphObject, GraphRelation, require_few
+from rlcap.limits import GRAPH_NODES, GRAPH_OBJECTS
 from rlcap.text.files import parse_json_values, placed_records, read_text
 
 _MOST_ATTRIBUTES = 100
@@ -28,9 +28,9 @@ def parse_graph(value: Any, place: str) -> Graph:
     size = None if value.get("size") is None else _numbers(value, "size", place, "width, height")
     if size and min(size) <= 0:
         raise RlcapError(f'{place}: "size" must be above 0, not {value["size"]}')
-    objects = tuple(_object(*item) for item in placed_items(value, "objects", place))
-    relations = tuple(_relation(*item) for item in placed_items(value, "relations", place))
-    return Graph(objects, relations, size, place)
+    objects = tuple(_object(*item) for item in placed_parts(value, "objects", place))
+    relations = tuple(_relation(*item) for item in placed_parts(value, "relations", place))
+    return Graph(objects, relations, size, place).for_caption()
 
 
 def graph_to_json(graph: Graph) -> dict[str, Any]:
@@ -82,6 +82,13 @@ def _check_keys(value: Any, place: str, required: str, *optional: str) -> None:
         raise RlcapError(f'{place}: "{required}" is missing')
 
 
+def placed_parts(value: dict[str, Any], key: str, place: str) -> list[tuple[Any, str]]:
+    """A graph's objects or the like. A list that no graph could hold is refused unread."""
+    if isinstance(parts := value.get(key), list | tuple):
+        require_few(len(parts), GRAPH_OBJECTS if key == "objects" else GRAPH_NODES, key, place)
+    return placed_items(value, key, place)
+
+
 def placed_items(value: dict[str, Any], key: str, place: str) -> list[tuple[Any, str]]:
     """The items of an optional list, each with its place."""
     items = [] if value.get(key) is None else value[key]
@@ -93,7 +100,7 @@ def placed_items(value: dict[str, Any], key: str, place: str) -> list[tuple[Any,
 def _numbers(value: dict[str, Any], key: str, place: str, names: str) -> Any:
     numbers = value[key]
     fits = isinstance(numbers, list | tuple) and len(numbers) == len(names.split())
-    if not fits or not all(map(_is_number, numbers)):
+    if not fits or not all(map(is_number, numbers)):
         raise RlcapError(f'{place}: "{key}" must be the numbers [{names}], not {numbers!r:.60}')
     return tuple(numbers)
 
@@ -104,9 +111,10 @@ def parse_label(value: Any, place: str) -> str | None:
     return " ".join(normalize("NFC", value or "").split()) or None
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+def is_number(value: Any) -> bool:
+    """Not NaN, and not so large that a float32 could not hold it."""
+    return isinstance(value, Real) and not isinstance(value, bool) and abs(value) < 1e30
 
 
 def _is_whole(value: Any) -> bool:
-    return _is_number(value) and value == int(value)
+    return is_number(value) and value == int(value)

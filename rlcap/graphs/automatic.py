@@ -57,7 +57,7 @@ def ground_caption(
     parsed, boxes = parse_literally(list(words)), {}
     free = np.argsort(-scene.scores * areas(scene.boxes)).tolist()
     for fits, (number, one) in product((same_word, same_kind), enumerate(parsed.objects)):
-        places = [place for place in free if fits(one.lemma, scene.names[place] or "")]
+        places = [box for box in free if fits(one.lemma, scene.names[box] or "")]
         if places and number not in boxes:
             free.remove(places[0])
             boxes[number] = tuple(scene.boxes[places[0]].round(4).tolist())
@@ -66,4 +66,5 @@ def ground_caption(
         for number, one in enumerate(parsed.objects)
     )
     relations = tuple(GraphRelation(a, b, name) for a, name, b in parsed.distinct_relations())
-    return Graph(objects, relations, (1, 1)) if objects else None
+    place = f"the caption that starts {' '.join(words[:8])!r}"
+    return Graph(objects, relations, (1, 1), place).for_caption() if objects else None

@@ -1,6 +1,6 @@
 """The best one-to-one pairing of a caption's objects with a graph's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from rlcap.graphs.asg import Graph
 from rlcap.graphs.parser import Relation
@@ -35,24 +35,30 @@ class Pairing:
 
     def most_matches(self, ceiling: int) -> int:
         """The search ends early if it reaches `ceiling`."""
-        self._best, self._tries, self._ceiling = 0, 0, ceiling
-        self._extend([], 0)
-        return self._best
+        best, tries = 0, 0
+        # A stack, since a long caption has more objects than Python allows nested calls.
+        stack: list[Iterator[tuple[int, list[int]]]] = [iter([(0, [])])]
+        while stack and tries < _MOST_TRIES:
+            if (branch := next(stack[-1], None)) is None:
+                stack.pop()
+                continue
+            matched, partners = branch
+            best, tries = max(best, matched), tries + 1
+            if best < min(matched + self._at_most[len(partners)], ceiling):
+                stack.append(self._branches(partners, matched))
+        return best
 
-    def _extend(self, partners: list[int], matched: int) -> None:
-        place = len(partners)
-        self._best, self._tries = max(self._best, matched), self._tries + 1
-        if self._best >= min(matched + self._at_most[place], self._ceiling):
-            return
-        branches = []
+    def _branches(self, partners: list[int], matched: int) -> Iterator[tuple[int, list[int]]]:
+        """The ways to place the next object, best first. The last gives it no partner."""
+        place, taken, gains = len(partners), set(partners), []
         for gain, partner in self._options[place]:
-            if partner not in partners:
-                longer = [*partners, partner]
+            if partner not in taken:
                 for (subject, target), predicates in self._due[place].items():
-                    if wanted := self._wanted.get((longer[subject], longer[target])):
+                    other = partners[min(subject, target)]
+                    ends = (partner, other) if subject == place else (other, partner)
+                    if wanted := self._wanted.get(ends):
                         gain += self._count_matches(predicates, wanted)
-                branches.append((gain, longer))
-        branches.sort(key=lambda branch: -branch[0])
-        for gain, longer in [*branches, (0, [*partners, -1])]:
-            if self._tries < _MOST_TRIES:
-                self._extend(longer, matched + gain)
+                gains.append((gain, partner))
+        gains.sort(key=lambda option: -option[0])
+        for gain, partner in [*gains, (0, -1)]:
+            yield matched + gain, [*partners, partner]

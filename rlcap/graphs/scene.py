@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rlcap.graphs.asg import Box, Graph, GraphObject, GraphRelation, Size
+from rlcap.graphs.asg import Box, Graph, GraphObject, GraphRelation, Size, reach_of
 
 FRAME = (0.0, 0.0, 1.0, 1.0)
 _LEAST_CHANCE = 0.1
@@ -71,8 +71,7 @@ def merge_graphs(graphs: Sequence[Graph]) -> Graph | None:
     """One object a box, with its commonest name. What fills the frame has no box of its own."""
     names: dict[Box, Counter[str]] = defaultdict(Counter)
     triples = []
-    corners = np.array([one.box for graph in graphs for one in graph.objects])
-    reach = float(corners[:, 2].max()), float(corners[:, 3].max())
+    reach = reach_of(graphs)
     for graph in graphs:
         boxes = replace(graph, size=graph.size or reach).regions()
         for box, one in zip(boxes, graph.objects, strict=False):
@@ -86,4 +85,5 @@ def merge_graphs(graphs: Sequence[Graph]) -> Graph | None:
         for a, b, name in dict.fromkeys(triples)
         if a != b and a in places and b in places
     )
-    return Graph(objects, relations, (1, 1)) if objects else None
+    place = "the graphs of one image's captions, merged"
+    return Graph(objects, relations, (1, 1), place) if objects else None

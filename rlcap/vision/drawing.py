@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from rlcap.graphs.asg import ATTRIBUTE, RELATION, Box, Graph
+from rlcap.text.terminal import columns
 
 Trace = list[tuple[str, int]]
 """Each word of a caption, and the place in `Graph.nodes()` of the node that it looked at."""
@@ -44,8 +45,8 @@ def shrink(photograph: Image.Image) -> Image.Image:
 def caption_panel(photograph: Image.Image, caption: str) -> Image.Image:
     panel = Image.new("RGB", (_TILE, _TILE + 68), "white")
     panel.paste(ImageOps.pad(shrink(photograph), (_TILE, _TILE), color="white"))
-    text = textwrap.fill(caption, 30, max_lines=4)
-    ImageDraw.Draw(panel).multiline_text((2, _TILE + 2), text, "black", _font(13), spacing=2)
+    text = textwrap.fill(caption, 30 if columns(caption) <= len(caption) else 14, max_lines=4)
+    ImageDraw.Draw(panel).multiline_text((2, _TILE + 2), text, "black", _font(13, text), spacing=2)
     return panel
 
 
@@ -66,7 +67,9 @@ def attention_panel(
     for index, (word, tile) in enumerate(tiles):
         left, top = index % _WORDS_ACROSS * width, index // _WORDS_ACROSS * height
         panel.paste(tile, (left, top))
-        ImageDraw.Draw(panel).text((left + 2, top + tile.height + 2), word, "black", _font(13))
+        ImageDraw.Draw(panel).text(
+            (left + 2, top + tile.height + 2), word, "black", _font(13, word)
+        )
     return panel
 
 
@@ -78,7 +81,7 @@ def graph_panel(photograph: Image.Image, graph: Graph, trace: Trace) -> Image.Im
     picture, tags = shrink(photograph), _tags(graph)
     placed, line, left = [], 0, 0.0
     for word, node in trace:
-        width = max(_font(16).getlength(word), _font(11).getlength(tags[node][0]))
+        width = max(_font(16, word).getlength(word), _font(11).getlength(tags[node][0]))
         line, left = (line + 1, 0) if left and left + width > _PANEL else (line, left)
         placed.append((left + width / 2, picture.height + 8 + line * _LINE, word, *tags[node]))
         left += width + 7
@@ -88,7 +91,7 @@ def graph_panel(photograph: Image.Image, graph: Graph, trace: Trace) -> Image.Im
     panel.paste(picture)
     pen = ImageDraw.Draw(panel)
     for centre, top, word, tag, color in placed:
-        pen.text((centre, top), word, color, _font(16), "ma")
+        pen.text((centre, top), word, color, _font(16, word), "ma")
         pen.text((centre, top + 20), tag, color, _font(11), "ma")
     return panel
 
@@ -104,7 +107,9 @@ def scene_panel(photograph: Image.Image, graph: Graph) -> Image.Image:
     panel = Image.new("RGB", (_PANEL, picture.height + 8 + 18 * len(lines)), "white")
     panel.paste(picture)
     for number, line in enumerate(lines):
-        ImageDraw.Draw(panel).text((0, picture.height + 4 + 18 * number), line, "black", _font(13))
+        ImageDraw.Draw(panel).text(
+            (0, picture.height + 4 + 18 * number), line, "black", _font(13, line)
+        )
     return panel
 
 
@@ -128,16 +133,17 @@ def _draw_graph(picture: Image.Image, graph: Graph, tags: Sequence[tuple[str, st
     for subject, target, _ in graph.relations:
         _draw_arrow(pen, boxes[subject], boxes[target])
     taken: list[tuple[float, float]] = []
+    nodes = graph.nodes()
     for place, box in enumerate(boxes[: len(graph.objects)]):
-        own = [tag for tag, node in zip(tags, graph.nodes(), strict=True) if node.region == place]
+        own = [tag for tag, node in zip(tags, nodes, strict=True) if node.region == place]
         names, color = " ".join(name for name, _ in own), own[0][1]
         pen.rectangle(box, outline=color, width=2)
         left, top = box[:2]
         while any(abs(left - x) < 40 and abs(top - y) < 18 for x, y in taken):
             top += 18  # Nested boxes often share a corner.
         taken.append((left, top))
-        pen.rectangle((left, top, left + _font(13).getlength(names) + 8, top + 17), color)
-        pen.text((left + 4, top + 1), names, "white", _font(13))
+        pen.rectangle((left, top, left + _font(13, names).getlength(names) + 8, top + 17), color)
+        pen.text((left + 4, top + 1), names, "white", _font(13, names))
 
 
 def _draw_arrow(pen: ImageDraw.ImageDraw, source: Box, target: Box) -> None:
@@ -149,6 +155,14 @@ def _draw_arrow(pen: ImageDraw.ImageDraw, source: Box, target: Box) -> None:
         pen.line(points, color, thickness)
 
 
+def _font(size: int, text: str = "") -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    if text.isascii():
+        return _load_font(None, size)
+    from rlcap.vision.fonts import fitting_font  # It imports matplotlib, which takes a moment.
+
+    return _load_font(fitting_font("".join(text.split())).fname, size)
+
+
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(size)
+def _load_font(file: str | None, size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.truetype(file, size) if file else ImageFont.load_default(size)
