@@ -204,7 +204,12 @@ def make_parser() -> argparse.ArgumentParser:
     add = command("score", "score any system's captions", reading, scoring, printing)
     add("results", metavar="RESULTS", help="COCO results: a JSON list of {image_id, caption}")
     add("references", metavar="REFERENCES", nargs="+", help="caption files, or a prepared data set")
-    add("--corpus", metavar="CAPTIONS", help="take CIDEr's document frequencies from this")
+    add(
+        "--corpus",
+        action="append",
+        metavar="CAPTIONS",
+        help="take CIDEr's document frequencies from this; repeat for more",
+    )
     add("--against", metavar="RESULTS", help="a second system, to compare with in a paired test")
     add("--official", action="store_true", help="run pycocoevalcap itself (needs Java)")
     return parser

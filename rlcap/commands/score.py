@@ -6,9 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rlcap.data.captions import read_captions
 from rlcap.data.example import Example
-from rlcap.data.results import holds_answers, read_answers, read_results
+from rlcap.data.results import Results, holds_answers, read_answers, read_results
 from rlcap.data.sources import Reading, Sources, SourcesLike
 from rlcap.errors import RlcapError, name_some
 from rlcap.evaluation.diagnostics import diagnose
@@ -28,16 +27,16 @@ def score(
     references: SourcesLike,
     *,
     metrics: str | Sequence[str] | None = None,
-    corpus: PathLike | None = None,
+    corpus: SourcesLike | None = None,
     against: PathLike | None = None,
     official: bool = False,
     objects: LabelFiles | None = None,
     synonyms: PathLike | None = None,
     **reading: Any,
 ) -> Report:
-    """Score a COCO results file against a caption file or a prepared data set.
+    """Score a COCO results file against caption files or a prepared data set.
 
-    `corpus`, another of either, supplies CIDEr's document frequencies. `against` is a second
+    `corpus`, more of either, supplies CIDEr's document frequencies. `against` is a second
     results file for the same images, to compare with in a paired test. `official` runs
     pycocoevalcap instead of rlcap's metrics. `objects`, one or more files of object labels, adds
     CHAIR, and `synonyms` gives further names for those labels.
@@ -46,16 +45,20 @@ def score(
         raise RlcapError("--official cannot be combined with --corpus, --against or --objects")
     if synonyms is not None and objects is None:
         raise RlcapError("--synonyms gives names for object labels, so it needs --objects")
-    examples = _read_examples(Sources(references, Reading(**reading)).paths[0])
+    sources = Sources(references, how := Reading(**reading))
+    examples, given = _read_examples(sources), Results(Path(results).expanduser(), how.encoding)
+    other = None if against is None else Results(Path(against).expanduser(), how.encoding)
     asked = any(example.questions for example in examples)
-    if asked and (not examples[0].captions or holds_answers(Path(results))):
+    if asked and (not examples[0].captions or holds_answers(given)):
         if official or corpus or objects:
             raise RlcapError("--official, --corpus and --objects are for captions, not answers")
-        return _score_answers(Path(results), examples, metrics, against)
-    by_index = read_results(Path(results), examples)
+        return _score_answers(given, examples, metrics, other)
+    if not examples[0].captions:
+        raise RlcapError(f"{sources} has no captions to score against; give a caption file")
+    by_index = read_results(given, examples)
     if missing := [str(e.image_id) for i, e in enumerate(examples) if i not in by_index]:
         logger.warning(
-            f"{len(missing):,} of the {len(examples):,} images in {references} have no result "
+            f"{len(missing):,} of the {len(examples):,} images in {sources} have no result "
             f"and are not scored: {name_some(missing)}"
         )
     image_ids = [examples[index].image_id for index in by_index]
@@ -71,9 +74,11 @@ def score(
             image_ids, captions, truth, chosen, spice_is_optional=metrics is None
         )
     else:
-        rival = None if against is None else _read_rival(Path(against), examples, by_index)
-        documents = None if corpus is None else _read_documents(Path(corpus))
-        scorer = Scorer(truth, chosen, documents, Path(corpus or "").name)
+        rival = None if other is None else _read_rival(other, examples, by_index)
+        if corpus is None:
+            scorer = Scorer(truth, chosen)
+        else:
+            scorer = Scorer(truth, chosen, *_read_documents(Sources(corpus, how)))
         scored = [examples[index] for index in by_index]
         chair = None if objects is None else chair_scorer(scored, objects, synonyms)
 
@@ -86,10 +91,10 @@ def score(
 
 
 def _score_answers(
-    results: Path,
+    results: Results,
     examples: Sequence[Example],
     metrics: str | Sequence[str] | None,
-    against: PathLike | None,
+    against: Results | None,
 ) -> Report:
     chosen = choose_metrics(metrics, for_answers=True)
     image_ids, questions = zip(
@@ -104,7 +109,7 @@ def _score_answers(
     scores = partial(score_answers, [questions[index].answers for index in given], chosen)
     answers, rival = list(given.values()), None
     if against is not None:
-        if (other := read_answers(Path(against), questions)).keys() != given.keys():
+        if (other := read_answers(against, questions)).keys() != given.keys():
             raise RlcapError("a paired test needs the same questions in both files")
         rival = scores([other[index] for index in given])
     report = Report.of([image_ids[index] for index in given], answers, scores(answers), rival)
@@ -112,22 +117,27 @@ def _score_answers(
     return report
 
 
-def _read_examples(path: Path) -> Sequence[Example]:
-    if not path.is_dir():
-        return read_captions(path)
+def _read_examples(sources: Sources) -> Sequence[Example]:
+    if not (prepared := [path for path in sources.paths if (path / "manifest.json").is_file()]):
+        return sources.examples()
+    if len(sources.paths) > 1:
+        raise RlcapError(f"{prepared[0]} is a prepared data set; give it alone")
     from rlcap.data.store import open_data
 
-    return open_data(path).examples
+    return open_data(prepared[0]).examples
 
 
-def _read_documents(path: Path) -> list[list[str]]:
-    """The training split of a corpus that has one, and otherwise all of it."""
-    examples = _read_examples(path)
-    return [e.captions for e in [e for e in examples if e.split == "train"] or examples]
+def _read_documents(corpus: Sources) -> tuple[list[list[str]], str]:
+    """The training split of a corpus that has one, and otherwise all of it; and its name."""
+    examples = _read_examples(corpus)
+    if not examples[0].captions:
+        raise RlcapError(f"--corpus {corpus} has no captions; give a caption file")
+    documents = [example for example in examples if example.split == "train"] or examples
+    return [one.captions for one in documents], "+".join(path.name for path in corpus.paths)
 
 
-def _read_rival(path: Path, examples: Sequence[Example], results: dict[int, str]) -> list[str]:
-    rival = read_results(path, examples)
+def _read_rival(other: Results, examples: Sequence[Example], results: dict[int, str]) -> list[str]:
+    rival = read_results(other, examples)
     if odd := [str(examples[index].image_id) for index in sorted(rival.keys() ^ results.keys())]:
         raise RlcapError(
             f"a paired test needs the same images in both files, but only one has {name_some(odd)}"
