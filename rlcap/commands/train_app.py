@@ -4,6 +4,7 @@ import argparse
 import logging
 import os
 import re
+import signal
 import sys
 from importlib.resources import files
 from itertools import product
@@ -25,6 +26,7 @@ from rlcap.errors import RlcapError
 from rlcap.folders import require_vacant
 from rlcap.loading import list_presets, read_preset
 from rlcap.text.files import read_text
+from rlcap.training.interrupts import Terminated, prompt_interrupts
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +36,7 @@ _PATH_OVERRIDE = re.compile(
 )
 _OWN_POLICY = re.compile(r"policy=['\"]?(.+[.:]\w+)['\"]?", re.S)
 _SECRET = re.compile(r"\+*reward\.judge\.(?:(?:api_?)?(?:key|token)=|url=.*[@?#])", re.I)
-_MAY_CHANGE_ON_RESUME = ("data", "device", "precision", "workers")
+_MAY_CHANGE_ON_RESUME = ("data", "init", "trust", "device", "precision", "workers")
 
 
 def run_app(arguments: list[str]) -> None:
@@ -43,6 +45,8 @@ def run_app(arguments: list[str]) -> None:
     _refuse_secrets(arguments)
     sweeping = bool({"-m", "--multirun"} & set(arguments))
     arguments = [_protect_path(argument, sweeping) for argument in _open_policy(arguments)]
+    # This is a word on one resume, and no part of any config.
+    arguments = [f"+{one}" if one.startswith("trust=") else one for one in arguments]
     refusals: list[RlcapError] = []
 
     @hydra.main("pkg://rlcap.configs", "train", version_base="1.3")
@@ -59,9 +63,12 @@ def run_app(arguments: list[str]) -> None:
         patch.dict(os.environ, HYDRA_FULL_ERROR="1"),  # Errors reach us, to be printed briefly.
         # Python 3.14 checks help texts, and one of Hydra's is not a string.
         patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None, create=True),
+        prompt_interrupts(),
     ):
         try:
             app()
+        except Terminated:
+            sys.exit(128 + signal.SIGTERM)
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
             message = re.split(r"\n\s*(?:Config search path|To append|See http)", str(error))[0]
             raise RlcapError(f"{' '.join(message.split())} (see `rlcap train --help`)") from error
@@ -72,52 +79,64 @@ def run_app(arguments: list[str]) -> None:
 def _run_job(config: DictConfig) -> None:
     from rlcap.commands.train import resume, train
 
-    state = HydraConfig.get()
+    state, settings = HydraConfig.get(), _settings(config)
     given = {re.split("[=@]", override.lstrip("+~"))[0] for override in state.overrides.task}
+    if run := settings.pop("resume"):
+        print(resume(run, **_resume_arguments(run, settings, given)))
+    else:
+        print(train(**_train_arguments(settings, given, state)))
+
+
+def _settings(config: DictConfig) -> dict[str, Any]:
     if missing := sorted(OmegaConf.missing_keys(config)):
         raise RlcapError(f"there is no default for {', '.join(missing)}; give each as KEY=VALUE")
     settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     known = yaml.safe_load((files("rlcap.configs") / "train.yaml").read_text(encoding="utf-8"))
-    if unknown := settings.keys() - known.keys() - {"policy", "trainer", "warm_start", "reward"}:
+    if unknown := settings.keys() - {*known, "policy", "trainer", "warm_start", "reward", "trust"}:
         raise RlcapError(f"{min(unknown)} is not a setting (see `rlcap train --help`)")
     for key in ("data", "out", "init", "resume"):
         if settings[key] == "":
             raise RlcapError(f"{key}= is empty; give a path, or leave it out")
         settings[key] = None if settings[key] is None else str(settings[key])
+    return settings
 
-    if run := settings.pop("resume"):
-        fixed = {key for key in given if not key.startswith(("hydra", "ray."))}
-        if fixed := fixed - {"resume", *_MAY_CHANGE_ON_RESUME}:
-            raise RlcapError(
-                f"resume= continues a run as it was, so {min(fixed)} cannot change; "
-                f"to go on with other settings, use init={run}"
-            )
-        named = {key.split(".")[1] for key in given if key.startswith("ray.")}
-        changed = {key: settings[key] for key in _MAY_CHANGE_ON_RESUME if key in given}
-        print(resume(run, ray={key: settings["ray"][key] for key in named}, **changed))
-        return
+
+def _resume_arguments(run: str, settings: dict[str, Any], given: set[str]) -> dict[str, Any]:
+    fixed = {key for key in given if not key.startswith(("hydra", "ray."))}
+    if fixed := fixed - {"resume", *_MAY_CHANGE_ON_RESUME}:
+        raise RlcapError(
+            f"resume= continues a run as it was, so {min(fixed)} cannot change; "
+            f"to go on with other settings, use init={run}"
+        )
+    named = {key.split(".")[1] for key in given if key.startswith("ray.")}
+    changed = {key: settings[key] for key in _MAY_CHANGE_ON_RESUME if key in given}
+    return changed | {"ray": {key: settings["ray"][key] for key in named}}
+
+
+def _train_arguments(settings: dict[str, Any], given: set[str], state: Any) -> dict[str, Any]:
+    """What the user left alone is left out: `init=`, the policy or the data may choose it."""
+    from rlcap.commands.request import AUTO
+
+    if "trust" in settings:
+        raise RlcapError("trust= goes with resume=; a new run does only what you name")
     if settings["init"] and any(key.startswith("warm_start") for key in given):
         logger.warning("init= takes the place of the warm start, so warm_start has no effect.")
     if state.mode == RunMode.MULTIRUN and not settings["out"]:
         settings["out"] = state.runtime.output_dir
-    # What the user left alone comes from `init=`, or may be the policy's to choose.
-    given |= _keys_in_own_configs(state)
+    given = given | _keys_in_own_configs(state)
     for key in ("trainer", "warm_start"):
         if isinstance(settings.get(key), dict):
             settings[key] = _chosen(key, "trainer", settings[key], given | {f"{key}._target_"})
-    # If no preset was chosen, the task decides what stands in CIDEr's place.
     terms, usual = settings.get("reward"), read_preset("reward", "cider")["cider"]
     if "reward" not in given and isinstance(terms, dict) and terms.get("cider") == usual:
-        settings["reward"], settings["more_terms"] = (
-            None,
-            {k: terms[k] for k in terms if k != "cider"},
-        )
+        del terms["cider"]
+        settings["reward"] = [AUTO, terms] if terms else AUTO
     policy = settings.pop("policy")
     if settings["init"]:
         policy = _chosen(
             "policy", "policy", policy, given | {"policy._target_"} if "policy" in given else given
         )
-    print(train(**settings, policy=policy.pop("_target_", None), policy_settings=policy))
+    return settings | {"policy": policy.pop("_target_", None), "policy_settings": policy}
 
 
 def _chosen(key: str, group: str, config: dict[str, Any], given: set[str]) -> dict[str, Any]:

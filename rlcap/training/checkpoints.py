@@ -2,7 +2,8 @@
 
 import json
 import math
-import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from rlcap.errors import RlcapError
-from rlcap.folders import replacing
+from rlcap.training.durable import saving
+from rlcap.training.outcome import Progress
 
 
 @dataclass(frozen=True)
@@ -35,26 +37,17 @@ class Checkpoint:
             if tensor.untyped_storage().data_ptr() in storages:  # safetensors refuses tied weights.
                 tensors[name] = tensor.clone()
             storages.add(tensor.untyped_storage().data_ptr())
-        try:
-            with replacing(path) as scratch:
-                save_file(tensors, scratch, {"progress": json.dumps(self.progress)})
-                with scratch.open("rb+") as file:
-                    os.fsync(file.fileno())
-        except (OSError, SafetensorError) as error:
-            raise RlcapError(f"cannot save {path}: {error}") from error
+        with saving(path) as scratch:
+            save_file(tensors, scratch, {"progress": json.dumps(self.progress)})
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
         parts: dict[str, dict[str, Tensor]] = {"weights": {}, "optimizer": {}, "learner": {}}
-        try:
-            with safe_open(path, "pt") as file:
-                progress = json.loads(file.metadata()["progress"])
-                for name in file.keys():  # noqa: SIM118 - It is no mapping.
-                    part, _, key = name.partition("/")
-                    parts[part][key] = file.get_tensor(name).clone()
-        except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise RlcapError(f"{path} is not a whole rlcap checkpoint ({error})") from error
-        return cls(progress=progress, **parts)
+        with _opening(path) as file:
+            for name in file.keys():  # noqa: SIM118 - It is no mapping.
+                part, _, key = name.partition("/")
+                parts[part][key] = file.get_tensor(name).clone()
+            return cls(progress=_progress(file), **parts)
 
     def load_into(self, policy: nn.Module, path: Path) -> None:
         """Give `policy` every weight, or refuse."""
@@ -70,6 +63,25 @@ class Checkpoint:
                     f"{stored.get(name, 'absent')} there and {needed.get(name, 'absent')} here"
                 )
         policy.load_state_dict(self.weights)
+
+
+def read_progress(path: Path) -> Progress:
+    """How far the run had come when it saved this. The tensors stay on the disk."""
+    with _opening(path) as file:
+        return Progress(**_progress(file))
+
+
+@contextmanager
+def _opening(path: Path) -> Iterator[Any]:
+    try:
+        with safe_open(path, "pt") as file:
+            yield file
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
+        raise RlcapError(f"{path} is not a whole rlcap checkpoint ({error})") from error
+
+
+def _progress(file: Any) -> dict[str, Any]:
+    return dict(json.loads(file.metadata()["progress"]))
 
 
 def _is_sound(tensor: Tensor, may_mask: bool) -> bool:

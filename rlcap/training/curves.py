@@ -5,8 +5,9 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+
+from rlcap.training.events import event_files, read_events, second_of
 
 Curve = dict[int, float]
 """Values by update, in order."""
@@ -17,9 +18,9 @@ class Curves:
 
     def __init__(self, folder: Path) -> None:
         self._curves: dict[str, Curve] = defaultdict(dict)
-        files = filter(None, map(_read_events, folder.glob("events.out.tfevents.*")))
-        # Names hold only whole seconds, so they do not give the order.
-        for events in sorted(files, key=lambda events: events[0].wall_time):
+        files = [(second_of(p), events) for p in event_files(folder) if (events := _scalars(p))]
+        # Names hold only whole seconds, which two files may share.
+        for _, events in sorted(files, key=lambda file: (file[0], file[1][0].wall_time)):
             for event in events:
                 if event.session_log.status == SessionLog.START:
                     self._forget_from(event.step)
@@ -46,11 +47,11 @@ class Curves:
             self._curves[tag] = {at: value for at, value in curve.items() if at < first_update}
 
 
-def _read_events(path: Path) -> list[Event]:
+def _scalars(path: Path) -> list[Event]:
     """Scalars and restarts. Each picture is dropped as it streams past."""
     return [
         event
-        for event in LegacyEventFileLoader(str(path)).Load()
+        for event, _ in read_events(path)
         if event.HasField("session_log")
         or any(value.HasField("simple_value") for value in event.summary.value)
     ]

@@ -2,16 +2,18 @@
 
 import logging
 import time
-from contextlib import closing
-from dataclasses import asdict
+from contextlib import closing, suppress
+from dataclasses import asdict, replace
 
 from tqdm import tqdm
 
+from rlcap.errors import RlcapError
 from rlcap.training.base_learner import BaseLearner
 from rlcap.training.board import Board
-from rlcap.training.checkpoints import Checkpoint
-from rlcap.training.interrupts import deferred_interrupts
-from rlcap.training.job import Job
+from rlcap.training.checkpoints import Checkpoint, read_progress
+from rlcap.training.durable import SaveError
+from rlcap.training.interrupts import Interrupts, deferred_interrupts
+from rlcap.training.job import Job, uses_ray
 from rlcap.training.outcome import Outcome, Progress
 from rlcap.training.record import Record
 from rlcap.training.run import Run
@@ -35,23 +37,20 @@ class Loop:
         self._validate_every = job.validate_every or min(max(-(-total // 6), 50), 2000)
         self._checkpoint_every = job.checkpoint_every or min(self._validate_every, 500)
         self._has_varied: dict[str, bool] = {}
+        self._is_alone = not uses_ray(job.workers, job.ray, job.trainer)
 
     def train(self) -> Outcome:
-        learner, saved = self._learner, None
-        if self._run.checkpoint_path("last").exists():
-            checkpoint = self._run.load_weights(learner.policy, "last")
-            learner.restore(checkpoint)
-            if learner.start:
-                Checkpoint.load(self._run.start_path).load_into(learner.start, self._run.start_path)
-            saved = Progress(**checkpoint.progress)
-        first_step = saved.step + 1 if saved else 0
-        examples = learner.data.split("val")[:SHOWN].tolist()
-        self._board = Board(self._run.folder, first_step, learner.data, examples)
-        with closing(self._board), closing(learner), deferred_interrupts() as interrupts:
-            progress = saved or self._begin()
-            self._continue(progress, interrupts)
-        if interrupts:  # One that came during the last save must still stop what would follow.
-            raise KeyboardInterrupt
+        with deferred_interrupts() as interrupts, closing(self._learner):
+            try:
+                progress = self._restore() or self._begin()
+                self._continue(progress, interrupts)
+            except SaveError:
+                raise
+            except Exception:
+                # A signal to the whole process group also ends workers, and rewards' processes.
+                interrupts.stop_if_any()
+                raise
+        progress = replace(progress, best=self._best.best, best_step=self._best.best_step)
         if progress.last["reward"] < progress.before["reward"]:
             logger.warning(
                 f"{self._name} ended below the model it started from: validation reward "
@@ -60,49 +59,86 @@ class Loop:
             )
         return Outcome(**vars(progress), run=self._run.folder)
 
+    def _restore(self) -> Progress | None:
+        run, learner, best = self._run, self._learner, None
+        with suppress(RlcapError):
+            best = read_progress(run.checkpoint_path("best"))
+        if not run.has_saved:
+            if best and best.step:
+                raise RlcapError(
+                    f"the run {run.folder} has lost its last checkpoint, and beginning again would "
+                    "overwrite its best; to go on from that, give the run as init= instead"
+                )
+            return None
+        learner.restore(run.load_weights(learner.policy, "last"))
+        if learner.start:
+            Checkpoint.load(run.start_path).load_into(learner.start, run.start_path)
+        progress = read_progress(run.checkpoint_path("last"))
+        # The best may be newer than the last. Other hardware need not reach it again, so it stays.
+        self._best = best or replace(progress)
+        self._saved_step = progress.step
+        self._open_board(progress.step + 1)
+        return progress
+
     def _begin(self) -> Progress:
         """The model as it starts is the one to beat."""
+        self._open_board(0)
         figures = self._validate(0)
         progress = Progress(step=0, before=figures, best=figures, best_step=0, last=figures)
         if start := self._learner.start:
             Checkpoint(start.state_dict(), {}).save(self._run.start_path, start)
-        self._save("best", progress)
-        self._save("last", progress)
+        self._save_best(progress)
+        self._save_last(progress)
         return progress
 
-    def _continue(self, progress: Progress, interrupts: list[int]) -> None:
+    def _open_board(self, first_step: int) -> None:
+        data = self._learner.data
+        self._board = Board(self._run.folder, first_step, data, data.split("val")[:SHOWN].tolist())
+
+    def _continue(self, progress: Progress, interrupts: Interrupts) -> None:
         total, first = self._learner.total_steps, progress.step
         with tqdm(desc=self._name, initial=first, total=total, unit="update", disable=None) as bar:
             for step in range(first + 1, total + 1):
                 if self._is_out_of_patience(progress):
                     logger.info(f"{self._name} stops early: no gain since {progress.best_step}.")
                     break
-                started, cpu_started = time.perf_counter(), time.process_time()
-                record = self._learner.step(step - 1)
-                record.curves["train/seconds_per_update"] = time.perf_counter() - started
-                record.curves["train/cpu_seconds_per_update"] += time.process_time() - cpu_started
-                self._board.accumulate(record.curves)
+                if interrupts or (record := self._update(step, interrupts)) is None:
+                    break
                 self._watch_terms(record, step - first, step == total)
                 progress.step = step
                 bar.update()
-
                 if step % self._validate_every == 0 or step == total:
-                    progress.last = self._validate(step)
-                    if progress.last["reward"] > progress.best["reward"]:
-                        progress.best, progress.best_step = progress.last, step
-                        self._save("best", progress)
-                    self._board.mark(step, "val/since_best", self._since_best(progress))
-                is_last = step == total or self._is_out_of_patience(progress)
-                stopping = bool(interrupts)
-                saving = stopping or step % self._checkpoint_every == 0 or is_last
-                if saving or step % _PLOT_EVERY == 0:
+                    self._judge(progress)
+                if step % _PLOT_EVERY == 0:
                     means = self._board.plot(step)
                     shown = "reward/sample" if "reward/sample" in means else "train/loss"
                     bar.set_postfix({shown: f"{means[shown]:.3f}"}, refresh=False)
-                if saving:
-                    self._save("last", progress)
-                if stopping:
-                    raise KeyboardInterrupt
+                if step % self._checkpoint_every == 0:
+                    self._save_last(progress)
+            if progress.step != self._saved_step:
+                self._save_last(progress)
+
+    def _update(self, step: int, interrupts: Interrupts) -> Record | None:
+        """None if a signal broke the update off, and the one before it can still be saved."""
+        started, cpu_started = time.perf_counter(), time.process_time()
+        try:
+            record = self._learner.step(step - 1)
+        except RlcapError:  # A reward fails before the weights change. Workers take theirs along.
+            if interrupts and self._is_alone:
+                return None
+            raise
+        record.curves["train/seconds_per_update"] = time.perf_counter() - started
+        record.curves["train/cpu_seconds_per_update"] += time.process_time() - cpu_started
+        self._board.accumulate(record.curves)
+        return record
+
+    def _judge(self, progress: Progress) -> None:
+        progress.last = self._validate(progress.step)
+        if progress.last["reward"] > progress.best["reward"]:
+            progress.best, progress.best_step = progress.last, progress.step
+            if progress.best["reward"] > self._best.best["reward"]:
+                self._save_best(progress)
+        self._board.mark(progress.step, "val/since_best", self._since_best(progress))
 
     def _since_best(self, progress: Progress) -> int:
         """Validations since the best one."""
@@ -116,17 +152,26 @@ class Loop:
         figures, captions, traces = self._validator()
         self._board.show_validation(step, figures, captions, traces)
         shown = (f"{name} {figures[name]:.4f}" for name in _HEADLINES if name in figures)
-        logger.info(
-            f"{self._name} {step}/{self._learner.total_steps}: validation {', '.join(shown)}, "
-            f"{captions[0]!r}"
-        )
+        with suppress(OSError):  # Ctrl-C also ends `| tee`, and the save is still to come.
+            logger.info(
+                f"{self._name} {step}/{self._learner.total_steps}: validation {', '.join(shown)}, "
+                f"{captions[0]!r}"
+            )
         return figures
 
-    def _save(self, which: str, progress: Progress) -> None:
+    def _save_best(self, progress: Progress) -> None:
+        whole = self._learner.checkpoint(asdict(progress))
+        checkpoint = Checkpoint(whole.weights, whole.progress)
+        checkpoint.save(self._run.checkpoint_path("best"), self._learner.policy)
+        self._best = replace(progress)
+
+    def _save_last(self, progress: Progress) -> None:
+        # A resume writes only later points, so every update so far must be in one on the disk.
+        self._board.plot(progress.step)
+        self._board.sync()
         checkpoint = self._learner.checkpoint(asdict(progress))
-        if which == "best":
-            checkpoint = Checkpoint(checkpoint.weights, checkpoint.progress)
-        checkpoint.save(self._run.checkpoint_path(which), self._learner.policy)
+        checkpoint.save(self._run.checkpoint_path("last"), self._learner.policy)
+        self._saved_step = progress.step
 
     def _watch_terms(self, record: Record, updates: int, is_last: bool) -> None:
         if updates > _UPDATES_TO_VARY:

@@ -1,43 +1,45 @@
 """The run folder."""
 
+import hashlib
 import inspect
-import json
 import logging
 import re
-import shutil
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import uuid
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-import yaml
-from filelock import FileLock, Timeout
 from torch import nn
 
 from rlcap.data.dataset import Dataset
 from rlcap.data.store import DataLike, open_data
 from rlcap.data.text_tables import OcrTable
 from rlcap.errors import RlcapError
-from rlcap.folders import PathLike, replacing, require_vacant
+from rlcap.folders import PathLike
 from rlcap.loading import is_from_file
 from rlcap.modeling.policy import Policy
 from rlcap.modeling.tuned_encoder import TunedEncoder
 from rlcap.policies.imp_inputs import Labels
 from rlcap.text.copying import CopyVocabulary
-from rlcap.text.files import read_json, read_text
+from rlcap.text.files import read_text
 from rlcap.text.tokenizer import TOKENIZER
 from rlcap.text.vocabulary import Vocabulary, WordVocabulary
+from rlcap.training import run_files, trust
 from rlcap.training.checkpoints import Checkpoint
+from rlcap.training.data_traits import DataTraits
+from rlcap.training.durable import save_text, saving, sync_folder, writing_to
 from rlcap.training.job import Job, PolicyLike, find_policy, with_defaults
+from rlcap.training.locking import locked, never_began, require_unclaimed, resume_command
+from rlcap.training.moved import likely_places
+from rlcap.training.run_files import CONFIG, MANIFEST, UNSAVED, damaged
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2  # Format 1 is the same without grids, tuned encoders and pretrained models.
-UNSAVED = "<not saved> "
+WARM_START = "warm_start"
 
 
 class Run:
@@ -46,73 +48,70 @@ class Run:
     def __init__(self, folder: PathLike, policy: PolicyLike | None = None) -> None:
         """A run of a user's own policy opens only if the caller names that `policy`."""
         self.folder, self.named_policy = Path(folder).expanduser(), policy
-        if not (self.folder / "run.json").is_file():
+        if not (self.folder / MANIFEST).is_file():
             problem = "is not a run folder" if self.folder.exists() else "does not exist"
+            if never_began(self.folder):
+                problem = "stopped before it began; give the command that started it again"
             raise RlcapError(f"the run {folder} {problem}")
-        self._manifest = manifest = read_json(self.folder / "run.json")
-        try:
-            if manifest["format_version"] > FORMAT_VERSION:
-                raise RlcapError(f"the run {folder} is from a newer rlcap; upgrade to open it")
-            self.config: dict[str, Any] = yaml.safe_load(read_text(self.folder / "config.yaml"))
-            words = manifest["vocabulary"]
-            kind = CopyVocabulary if manifest.get("copying") else WordVocabulary
-            self._words = None if words is None else kind(words)
-            self.feature_sizes: dict[str, int] = manifest["feature_sizes"]
-            self.encoder: dict[str, Any] | None = manifest["encoder"]
-            self.grid_side: int = manifest.get("grid_side", 0)
-            self.has_ocr_boxes: bool = manifest.get("ocr_boxes", False)
-            self.data_fingerprint: str = manifest["data_fingerprint"]
-            self.data: str = self.config["data"]
-            self.max_length: int = self.config["max_length"]
-            self.policy_settings = dict(self.config["policy"])
-            self.policy_target: str = self.policy_settings.pop("_target_")
-        except (KeyError, TypeError, ValueError, yaml.YAMLError) as error:
-            raise RlcapError(f"the run {folder} is damaged ({error!r})") from error
+        self._manifest = manifest = run_files.read_manifest(self.folder)
+        self.config = run_files.read_config(self.folder)
+        self.data_traits = traits = DataTraits.read(manifest)
+        self.feature_sizes, self.encoder = traits.feature_sizes, traits.encoder
+        self.grid_side, self.has_ocr_boxes = traits.grid_side, traits.ocr_boxes
+        self.data_fingerprint = traits.data_fingerprint
+        self.data: str = self.config["data"]
+        self.max_length: int = self.config["max_length"]
+        self.policy_settings = dict(self.config["policy"])
+        self.policy_target: str = self.policy_settings.pop("_target_")
+        kind = CopyVocabulary if manifest.get("copying") else WordVocabulary
+        # A policy that brings its own vocabulary has none here.
+        self.words = None if manifest.get("vocabulary") is None else kind(manifest["vocabulary"])
+        # Readers take a trainer of this name for ours, though a file could have it too.
+        trainer = self.config["trainer"]["_target_"]
+        if trainer.startswith("rlcap.") and not trust.is_own_class(trainer):
+            raise damaged(self.folder / CONFIG, f"rlcap has no trainer {trainer!r}")
 
     @classmethod
     def create(cls, folder: Path, job: Job, data: Dataset, vocabulary: Vocabulary | Labels) -> Self:
-        require_vacant(folder)
-        config = _plain(job.to_config())
+        config = run_files.plain(job.to_config())
         if UNSAVED in str(config["policy"]):
             raise RlcapError(f"a policy's settings must be plain values, not {config['policy']}")
-        # Making this folder claims the run: of two processes, one fails here.
-        (folder / "checkpoints").mkdir(parents=True)
-        _write_config(folder, config)
         manifest = {
-            "format_version": FORMAT_VERSION,
+            "id": uuid.uuid4().hex,
             "tokenizer": TOKENIZER,
-            "encoder": data.encoder,
-            "feature_sizes": data.features.sizes,
-            "grid_side": data.features.grid_side,
-            "ocr_boxes": bool(data.features.ocr and data.features.ocr.has_boxes),
-            "data_fingerprint": data.fingerprint,
+            **asdict(DataTraits.of(data)),
+            "init_digest": job.init and _best_digest(Path(job.init)),
             "copying": isinstance(vocabulary, CopyVocabulary),
             "vocabulary": vocabulary.words if isinstance(vocabulary, WordVocabulary) else None,
         }
         if isinstance(vocabulary, Labels):
             manifest["labels"] = asdict(vocabulary)
-        with replacing(folder / "run.json") as scratch:
-            scratch.write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+        require_unclaimed(folder)
+        with writing_to(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        sync_folder(folder.parent)
+        with locked(folder):
+            require_unclaimed(folder)  # Another process may have been quicker.
+            trust.allow(folder, manifest["id"], config)
+            run_files.write_config(folder, config)
+            run_files.write_manifest(folder, manifest)  # This makes the folder a run.
         return cls(folder)
+
+    @property
+    def identity(self) -> str:
+        """The same wherever the run is moved."""
+        return str(self._manifest.get("id") or self.data_fingerprint)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        vocabulary = self._words or self.policy_class().own_vocabulary(self._settings())
+        vocabulary = self.words or self.policy_class().own_vocabulary(self._settings())
         if vocabulary is None:
-            raise RlcapError(f"the run {self.folder} is damaged (it has no vocabulary)")
+            raise damaged(self.folder / MANIFEST, "it has no vocabulary")
         return vocabulary
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        lock = FileLock(self.folder / ".lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise RlcapError(f"another process is training the run {self.folder}") from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def writing(self) -> AbstractContextManager[None]:
+        """All that changes the folder happens inside this."""
+        return locked(self.folder)
 
     def record_rewards(self, job: Job) -> None:
         """Keep the source of each of the user's terms, and every later version of it."""
@@ -126,13 +125,24 @@ class Run:
             if not path.exists():
                 if version > 1:
                     logger.warning(f"The source of the reward {name!r} has changed; see {path}.")
-                path.parent.mkdir(exist_ok=True)
-                path.write_text(source, encoding="utf-8")
+                save_text(path, source)
 
     def record_policy(self, kind: type[Policy]) -> None:
         """Keep a copy of the file that a user's policy came from. Nothing ever runs it unasked."""
-        if is_from_file(kind):
-            shutil.copyfile(inspect.getfile(kind), self.folder / "policy_source.py")
+        if is_from_file(kind) and not (copy := self.folder / "policy_source.py").exists():
+            with saving(copy) as scratch:
+                scratch.write_bytes(Path(inspect.getfile(kind)).read_bytes())
+
+    def record_places(self, job: Job) -> None:
+        """Keep where the data and the `init` run are now."""
+        if (job.data, job.init) != (self.data, self.config.get("init")):
+            self.config.update(data=job.data, init=job.init)
+            self.data = job.data
+            run_files.write_config(self.folder, self.config)
+
+    @property
+    def has_saved(self) -> bool:
+        return self.checkpoint_path("last").exists()
 
     def checkpoint_path(self, which: str) -> Path:
         if which not in ("best", "last"):
@@ -149,7 +159,7 @@ class Run:
         if not path.is_file():
             raise RlcapError(
                 f"the run {self.folder} has no {which} checkpoint; if it was interrupted, "
-                f"continue it with `rlcap train resume={self.folder}`"
+                f"continue it with `{resume_command(self.folder)}`"
             )
         return Checkpoint.load(path)
 
@@ -177,14 +187,15 @@ class Run:
                 f"{self.policy_settings.get('model')!r}; if you trust that, say so with "
                 "--policy pretrained, or with policy=pretrained in training"
             )
-        if module.startswith("rlcap.policies."):
+        if trust.is_own_class(target):
             return find_policy(target)
         if self.named_policy is not None:
             kind = find_policy(self.named_policy)
             if kind.__name__ != re.split("[.:]", target)[-1]:
                 raise RlcapError(f"the run {self.folder} holds a {target}, not a {kind.__name__}")
             return kind
-        if module not in sys.modules:  # Importing whatever a stranger's run names would run it.
+        # Importing whatever a stranger's run names would run it, and so can a module's __getattr__.
+        if target.rpartition(".")[2] not in getattr(sys.modules.get(module), "__dict__", {}):
             raise RlcapError(
                 f"the run {self.folder} uses the policy {target}, which is not part of rlcap; "
                 "if you trust that code, name it with --policy, or with policy= in training"
@@ -195,8 +206,7 @@ class Run:
         """The run's kind of policy, with random weights."""
         policy = self.policy_class()(self.vocabulary, self.feature_sizes, **self._settings())
         if self.tuned_blocks:
-            rate = self.config["encoder_rate"]
-            policy.image_encoder = TunedEncoder(self.encoder, self.tuned_blocks, rate)
+            policy.image_encoder = TunedEncoder(self.encoder, self.tuned_blocks, self.encoder_rate)
         return policy
 
     @property
@@ -205,7 +215,16 @@ class Run:
 
     @property
     def tuned_blocks(self) -> int:
-        return self.config.get("tune_encoder", 0)
+        return self.config.get("tune_encoder") or 0
+
+    @property
+    def encoder_rate(self) -> float:
+        return self.config.get("encoder_rate", Job.encoder_rate)
+
+    @property
+    def has_reward_from_python(self) -> bool:
+        """Whether a term is an object that the config could not name."""
+        return any(not t.get("fn") or UNSAVED in str(t) for t in self.config["reward"].values())
 
     def load_policy(self, which: str = "best") -> Policy:
         policy = self.new_policy()
@@ -214,35 +233,71 @@ class Run:
 
     def open_data(self, data: DataLike = None) -> Dataset:
         """The run's own data, unchanged, or else `data`, whose features must suit the policy."""
-        dataset = open_data(self.data if data is None else data)
+        dataset = self.find_data() if data is None else open_data(data)
         if data is None and not self.was_trained_on(dataset):
             raise RlcapError(
                 f"the data {dataset.source} has changed since {self.folder} was trained on it; "
-                "to use it all the same, name it as the data"
+                "to use it all the same, name it with --data, or with data= in training"
             )
         dataset = self.examples_of(dataset)
         self._check_fits(dataset)
         return dataset
 
+    def find_data(self) -> Dataset:
+        """The run's data, wherever it has gone, or else whatever now lies in its place."""
+        in_its_place: Dataset | RlcapError
+        try:
+            if self.was_trained_on(in_its_place := open_data(self.data)):
+                return in_its_place
+        except RlcapError as error:
+            in_its_place = error
+        for place in self._other_data_places():
+            with suppress(RlcapError):
+                if self.was_trained_on(dataset := open_data(place)):
+                    logger.info(f"The data of {self.folder} is now {dataset.source}.")
+                    return dataset
+        if isinstance(in_its_place, Dataset):
+            return in_its_place
+        if Path(self.data).exists():
+            raise in_its_place
+        raise RlcapError(
+            f"{self.folder} was trained on the data {self.data}, which does not exist; if it has "
+            "moved, give its new place with --data, or with data= in training"
+        )
+
+    def find_init(self, given: PathLike | None) -> str:
+        """The run whose best weights this one starts from, until it has saved its own."""
+        recorded, digest = self.config["init"], self._manifest.get("init_digest")
+        places = [Path(given or recorded).expanduser()]
+        if digest and not given:
+            places += likely_places(recorded, self.folder, MANIFEST)
+        for place in places:
+            if (found := _best_digest(place)) and digest in (None, found):
+                return str(place.resolve())
+        raise RlcapError(
+            f"{self.folder} has saved nothing yet, and the weights that it starts from are not "
+            f"the best of {places[0]}; if that run has moved, add init=ITS_NEW_PLACE, and "
+            "otherwise start a new run"
+        )
+
     def examples_of(self, data: Dataset) -> Dataset:
         return self.policy_class().examples_of(data)
 
     def was_trained_on(self, data: Dataset) -> bool:
-        return data.fingerprint == self.data_fingerprint and self._has_its_grid(data)
+        return self.data_traits.describe(data) and self._has_its_grid(data)
 
     def require_its_ocr(self, ocr: OcrTable | None, source: object) -> None:
-        """M4C goes by its tokens' boxes or by their order, and is lost with the other."""
-        kinds = {None: "no OCR tokens", True: "OCR boxes", False: "OCR tokens without boxes"}
-        ours = self.has_ocr_boxes if "ocr" in self.feature_sizes else None
-        theirs = ocr.has_boxes if ocr and any(ocr.tokens) else ours if ocr else None
-        if ours != theirs:
-            raise RlcapError(
-                f"{self.folder} was trained on {kinds[ours]}, but {source} has {kinds[theirs]}"
-            )
+        self.data_traits.require_same_ocr(ocr, source, self.folder)
 
-    def note_moved_data(self, source: str) -> None:
-        self.data = self.config["data"] = source
-        _write_config(self.folder, self.config)
+    def _other_data_places(self) -> Iterator[PathLike]:
+        recorded = [self.data]
+        if (folder := self.folder.resolve()).name == WARM_START:
+            with suppress(RlcapError):  # The run around it may have been told of a move.
+                recorded.append(Run(folder.parent).data)
+        yield from recorded[1:]
+        mark = "manifest.json" if self.data_traits.data_is_prepared else None
+        for place in recorded:
+            yield from likely_places(place, folder, mark)
 
     def _settings(self) -> dict[str, Any]:
         return with_defaults(self.policy_class(), self.policy_settings, "policy")
@@ -265,50 +320,11 @@ class Run:
                 f"{self.folder} was trained with --grid {self.grid_side}, and {data.source} has "
                 f"--grid {data.features.grid_side}."
             )
-        same_encoder = not self.encoder or not data.encoder or self.encoder == data.encoder
-        sizes = data.features.sizes
-        same_widths = all(self.feature_sizes[kind] == sizes.get(kind) for kind in used)
-        if ("questions" in sizes) != self.answers_questions:
-            task = "caption" if "questions" in sizes else "answer questions"
-            raise RlcapError(
-                f"{self.folder} was trained to {task}, and {data.source} is not for that"
-            )
-        if not (same_encoder and same_widths):
-            ours = _features(self.encoder, self.feature_sizes)
-            theirs = _features(data.encoder, data.features.sizes)
-            raise RlcapError(
-                f"the run {self.folder} was trained on {ours}, but {data.source} has {theirs}"
-            )
+        self.data_traits.require_same_features(data, used, self.folder)
 
 
-def _write_config(folder: Path, config: Mapping[str, Any]) -> None:
-    with replacing(folder / "config.yaml") as scratch:
-        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-        scratch.write_text(text, encoding="utf-8")
-
-
-def _plain(value: Any) -> Any:
-    """`value` in YAML's own types. Any other object is recorded by the name of its type."""
-    if isinstance(value, Mapping):
-        return {_plain(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, np.generic):
-        return value.item()
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    return f"{UNSAVED}{type(value).__name__}"
-
-
-def _features(encoder: Mapping[str, Any] | None, sizes: Mapping[str, int]) -> str:
-    return f"{encoder['name'] if encoder else 'ready-made'} features of width {_widths(sizes)}"
-
-
-def _widths(sizes: Mapping[str, int]) -> str:
-    parts = {
-        "pooled": "{}",
-        "regions": "{} a region",
-        "boxes": "{} a box",
-        "ocr": "{} an OCR token",
-    }
-    return " and ".join(part.format(sizes[kind]) for kind, part in parts.items() if kind in sizes)
+def _best_digest(run: Path) -> str | None:
+    if not (path := run / "checkpoints" / "best.safetensors").is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]

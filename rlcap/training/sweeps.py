@@ -1,19 +1,19 @@
 """Finding the runs in a folder, such as Hydra's `--multirun` writes, and telling them apart."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from rlcap.errors import RlcapError
-from rlcap.text.files import read_text
 from rlcap.training.run import Run
+from rlcap.training.run_files import MANIFEST, read_yaml
 
 SWEEP_NOTE = "multirun.yaml"
+_MOST_CHOICES = 100_000  # A note can name a range of any length.
 
 Settings = dict[str, str]
 
@@ -45,7 +45,7 @@ def label_runs(runs: Sequence[Run]) -> list[str]:
 
 
 def _is_run(folder: Path) -> bool:
-    return (folder / "run.json").is_file()
+    return (folder / MANIFEST).is_file()
 
 
 def _unique_tail(folder: Path, folders: Sequence[Path]) -> str:
@@ -62,7 +62,7 @@ def _swept(job: Path) -> Settings:
     """
     try:
         # OmegaConf would resolve the note's interpolations.
-        note = yaml.safe_load(read_text(job.parent / SWEEP_NOTE))["hydra"]
+        note = read_yaml(job.parent / SWEEP_NOTE)["hydra"]
         sweeper, typed = note["sweeper"], note["overrides"]["task"]
         if not sweeper["_target_"].endswith(".BasicSweeper") or "shuffle(" in str(typed):
             return {}
@@ -70,13 +70,14 @@ def _swept(job: Path) -> Settings:
         overrides = {
             o.get_key_element(): o for o in OverridesParser.create().parse_overrides(typed)
         }
-        choices = [
-            [(key.lstrip("+"), value.strip("'\"")) for value in override.sweep_string_iterator()]
-            for key, override in overrides.items()
-            if override.is_sweep_override()
-        ]
-        return dict(list(product(*choices))[int(job.name)])
-    except (RlcapError, HydraException, yaml.YAMLError, LookupError, TypeError, AttributeError):
+        chosen, rest = [], int(job.name)
+        for key, override in reversed(overrides.items()):  # The last key varies fastest.
+            if override.is_sweep_override():
+                values = list(islice(override.sweep_string_iterator(), _MOST_CHOICES))
+                rest, at = divmod(rest, len(values))
+                chosen.append((key.lstrip("+"), values[at].strip("'\"")))
+        return {} if rest else dict(reversed(chosen))
+    except (RlcapError, HydraException, LookupError, TypeError, AttributeError, ArithmeticError):
         return {}
 
 

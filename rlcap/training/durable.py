@@ -1,0 +1,70 @@
+"""Writing a run's files so that a kill, a power cut or a full disk leaves the old or the new."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from safetensors import SafetensorError
+
+from rlcap.errors import RlcapError
+from rlcap.folders import replacing
+
+SCRATCH_PATTERNS = (".*.partial", ".tmp??????")  # Ours, and safetensors' own.
+
+
+class SaveError(RlcapError):
+    """A file could not be written. What was saved before is whole."""
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise SaveError(f"cannot save {path}: {cause}") from error
+
+
+@contextmanager
+def saving(path: Path) -> Iterator[Path]:
+    """A scratch file that takes the place of `path` once it is whole and on the disk."""
+    with writing_to(path):
+        path.parent.mkdir(exist_ok=True)
+        with replacing(path) as scratch:
+            scratch.unlink(missing_ok=True)
+            scratch.touch()
+            usual_mode = scratch.stat().st_mode
+            yield scratch
+            with suppress(OSError):  # Some file systems have no modes.
+                scratch.chmod(usual_mode)  # safetensors would leave it to its owner alone.
+            sync_file(scratch)
+        sync_folder(path.parent)
+
+
+def save_text(path: Path, text: str) -> None:
+    with saving(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def sync_file(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+def sync_folder(folder: Path) -> None:
+    """Make its names last. Windows and some network file systems cannot."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def remove_scratch(folder: Path) -> None:
+    """Remove what killed saves left. Nobody else may be saving there."""
+    for pattern in SCRATCH_PATTERNS:
+        for path in folder.glob(pattern):
+            if not path.is_dir():
+                path.unlink()
