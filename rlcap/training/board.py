@@ -1,7 +1,6 @@
 """What a run shows in TensorBoard."""
 
 import logging
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,12 +10,11 @@ from torch import Tensor
 
 from rlcap.data.dataset import Dataset
 from rlcap.errors import RlcapError
+from rlcap.text.terminal import printable
 from rlcap.training.events import EventLog
 from rlcap.vision.drawing import Trace, caption_panel, contact_sheet, graph_panel, shrink
 
 logger = logging.getLogger(__name__)
-
-_NO_TEXT = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 class Board:
@@ -73,4 +71,4 @@ class Board:
 
 def as_plain_text(lines: Iterable[str]) -> str:
     """A Markdown code block, in which nothing is markup. Only a line break could end it."""
-    return "\n".join("    " + _NO_TEXT.sub(lambda c: ascii(c[0])[1:-1], line) for line in lines)
+    return "\n".join(f"    {printable(line)}" for line in lines)
