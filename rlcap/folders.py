@@ -62,7 +62,7 @@ def put_in_place(scratch: Path, path: Path) -> None:
 def stamp(path: Path) -> str:
     """Changes whenever the file does, and costs no reading."""
     status = path.stat()
-    return f"{path.name} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def _sync(path: Path) -> None:

@@ -158,20 +158,25 @@ def test_regions_are_kept_and_pooled(files):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda path: path.unlink(), "no feature file for 1 of 20 images: 5.jpg"),
+        (lambda path: path.unlink(), "no features for 5.jpg"),
         (lambda path: np.save(path, np.ones(4)), "has width 4"),
         (lambda path: np.save(path, np.full(3, np.nan)), "NaN"),
         (lambda path: np.save(path, np.ones((3, 2, 2))), "one row a region"),
         (lambda path: np.save(path, np.array([{}], object)), "pickles are never opened"),
         (lambda path: path.write_bytes(pickle.dumps([1, 2, 3])), "pickles are never opened"),
         (lambda path: path.write_bytes(b""), "not a whole NumPy file"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-1]), "not a whole NumPy file"),
+        (lambda path: np.save(path, np.full(3, 1e300)), "infinite"),
     ],
 )
-def test_bad_features_are_refused_and_leave_nothing(files, spoil, message):
+def test_bad_features_are_refused_or_skipped(files, spoil, message):
     spoil(files / "features" / "5.npy")
     with pytest.raises(RlcapError, match=message):
         prepare(files)
-    assert sorted(path.name for path in files.iterdir()) == ["captions.jsonl", "features"]
+    assert not (files / "data").exists()
+    data = prepare(files, skip_broken=True)
+    assert data.features.pooled[:, 0].tolist() == [n for n in range(20) if n != 5]
+    assert sorted(path.name for path in files.iterdir()) == ["captions.jsonl", "data", "features"]
 
 
 def test_prepared_data_is_never_overwritten(files, refused):
@@ -191,6 +196,41 @@ def test_damaged_or_newer_data_is_refused(files):
     (files / "data" / "manifest.json").write_text('{"format_version": 99}')
     with pytest.raises(RlcapError, match="newer rlcap"):
         rlcap.open_data(files / "data")
+
+
+@pytest.mark.parametrize("name", ["examples.jsonl", "manifest.json", "pooled.npy", "regions.npy"])
+def test_any_cut_or_lost_file_is_a_message(files, name):
+    np.save(files / "features" / "3.npy", np.ones((2, 3)))
+    prepare(files)
+    whole = (path := files / "data" / name).read_bytes()
+    for length in range(0, len(whole) - 1, len(whole) // 25):
+        path.write_bytes(whole[:length])
+        with pytest.raises(RlcapError, match=r"damaged|not valid JSON"):
+            rlcap.open_data(files / "data")
+    path.unlink()
+    with pytest.raises(RlcapError, match=r"damaged|not a prepared data set"):
+        rlcap.open_data(files / "data")
+
+
+def test_a_pickle_in_a_data_set_is_not_opened(files):
+    class Trap:
+        def __reduce__(self):
+            return open, (str(files / "sprung"), "w")
+
+    prepare(files)
+    np.save(files / "data" / "pooled.npy", np.array([[Trap()]] * 20))
+    with pytest.raises(RlcapError, match=r"pooled\.npy .* no plain array"):
+        rlcap.open_data(files / "data")
+    assert not (files / "sprung").exists()
+
+
+def test_the_digest_follows_every_feature(files):
+    np.save(files / "features" / "3.npy", [[1, 2, 3], [3, 2, 1]])
+    first, same = prepare(files, "first"), prepare(files, "same")
+    np.save(files / "features" / "3.npy", [[3, 2, 1], [1, 2, 3]])  # With the same mean.
+    other = prepare(files, "other")
+    assert first.features_digest == same.features_digest != other.features_digest
+    assert first.fingerprint == other.fingerprint
 
 
 def test_scenes_follow_their_seed_and_have_five_wordings():

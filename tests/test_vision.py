@@ -1,17 +1,24 @@
 """Photographs and transformers encoders. The models are tiny and random, so nothing downloads."""
 
+import struct
+import warnings
+import zlib
+
 import numpy as np
 import pytest
 import torch
 import transformers
 from conftest import write_lines
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 import rlcap
 from rlcap import RlcapError
 from rlcap.hardware import Hardware
+from rlcap.limits import IMAGE_PIXELS
 from rlcap.vision.encoders import encode_files, load_encoder
-from rlcap.vision.images import open_image
+from rlcap.vision.images import check_image, image_size, open_image
 
 HARDWARE = Hardware.choose("cpu", "fp32")
 SMALL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
@@ -114,3 +121,95 @@ def test_photographs_open_as_a_viewer_shows_them(tmp_path):
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "turned.jpg").read_bytes()[:200])
     with pytest.raises(RlcapError, match=r"cannot read the image .*cut\.jpg"):
         open_image(tmp_path / "cut.jpg")
+
+
+GREY = np.arange(0, 256, 8, np.uint8).reshape(4, 8)
+COLOUR = np.stack([GREY, GREY[::-1], 255 - GREY], 2)
+PALETTE = Image.fromarray(GREY // 8).convert("P")
+PALETTE.putpalette(COLOUR.tobytes())
+
+
+@pytest.mark.parametrize(
+    ("name", "stored", "expected"),
+    [
+        ("grey.png", Image.fromarray(GREY), GREY),
+        ("grey_alpha.png", Image.fromarray(GREY).convert("LA"), GREY),
+        ("palette.gif", PALETTE, COLOUR),
+        ("cmyk.tif", Image.fromarray(COLOUR).convert("CMYK"), COLOUR),
+        ("alpha.webp", Image.fromarray(COLOUR).convert("RGBA"), COLOUR),
+        ("16.png", Image.fromarray(GREY * np.uint16(257)), GREY),
+        ("16.pgm", Image.fromarray(GREY * np.uint16(257)), GREY),
+        ("big_endian.tif", Image.fromarray((GREY * np.uint16(256)).astype(">u2")), GREY),
+        ("8_in_32.tif", Image.fromarray(GREY.astype(np.int32)), GREY),
+        ("16_in_32.tif", Image.fromarray(GREY * np.int32(257)), GREY),
+        ("32.tif", Image.fromarray(GREY.astype(np.int32) << 23), GREY),
+        ("unit.tif", Image.fromarray(GREY / np.float32(255)), GREY),
+        ("float.tif", Image.fromarray(GREY.astype(np.float32)), GREY),
+    ],
+)
+def test_every_kind_of_pixel_gives_the_clean_picture(name, stored, expected, tmp_path):
+    stored.save(tmp_path / name, lossless=True)
+    opened = np.asarray(open_image(tmp_path / name))
+    np.testing.assert_array_equal(opened, np.broadcast_to(np.atleast_3d(expected), COLOUR.shape))
+
+
+def test_a_cmyk_jpeg_is_not_inverted(tmp_path):
+    Image.new("RGB", (8, 8), (200, 40, 90)).convert("CMYK").save(tmp_path / "a.jpg")
+    assert open_image(tmp_path / "a.jpg").getpixel((4, 4)) == pytest.approx((200, 40, 90), abs=3)
+
+
+@pytest.mark.parametrize("suffix", ["png", "webp", "tif"])
+def test_every_orientation_comes_out_upright(suffix, tmp_path):
+    across = COLOUR.swapaxes(0, 1)
+    flips = COLOUR, COLOUR[:, ::-1], COLOUR[::-1, ::-1], COLOUR[::-1]
+    turns = across, across[::-1], across[::-1, ::-1], across[:, ::-1]
+    for orientation, stored in enumerate((*flips, *turns), 1):
+        exif, path = Image.Exif(), tmp_path / f"{orientation}.{suffix}"
+        exif[0x0112] = orientation
+        Image.fromarray(stored).save(path, exif=exif, lossless=True)
+        np.testing.assert_array_equal(open_image(path), COLOUR)
+        assert image_size(path) == (8, 4)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "gif", "tif", "bmp"])
+@given(place=st.floats(0, 0.9), byte=st.integers(0, 255))
+def test_damage_gives_a_picture_or_a_message(tmp_path_factory, suffix, place, byte):
+    path = noise(tmp_path_factory.getbasetemp() / f"damaged.{suffix}", (16, 16))
+    whole = bytearray(path.read_bytes())
+    path.write_bytes(whole[: int(place * len(whole))])
+    with pytest.raises(RlcapError, match=r"empty|damaged"):
+        check_image(path, decode=False)
+    whole[int(place * len(whole))] = byte
+    path.write_bytes(whole)
+    try:
+        result = open_image(path).mode
+    except RlcapError as error:
+        result = str(error)
+    assert result == "RGB" or result.startswith(f"cannot read the image {path}: ")
+
+
+def png_header(path, width, height):
+    chunks = b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0), b"IDAT", b"IEND"
+    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+    return path
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("read", [open_image, image_size, lambda path: check_image(path, False)])
+@pytest.mark.parametrize("height", [IMAGE_PIXELS // 10_000 + 1, 2**31 - 1])
+def test_too_many_pixels_are_refused_from_the_header(read, height, tmp_path):
+    with pytest.raises(RlcapError, match=r"huge\.png: .* 250,000,000 pixels; scale it down"):
+        read(png_header(tmp_path / "huge.png", 10_000, height))
+
+
+def test_pixels_up_to_the_limit_pass_with_no_warning(tmp_path):
+    with warnings.catch_warnings(action="error"):
+        assert check_image(png_header(tmp_path / "a.png", 10_000, IMAGE_PIXELS // 10_000), False)
+
+
+def test_postscript_is_not_run(tmp_path):
+    Image.new("RGB", (2, 2)).save(tmp_path / "a.jpg", "EPS")
+    with pytest.raises(RlcapError, match="no photograph"):
+        open_image(tmp_path / "a.jpg")

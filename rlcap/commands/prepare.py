@@ -3,44 +3,39 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate, chain, compress, zip_longest
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rlcap.commands.graph import find_scenes
+from rlcap.commands.annotating import add_predicted_graphs, add_recognised_text, fit_graphs
+from rlcap.commands.prepare_options import Options
 from rlcap.data.asg2cap import Layout
-from rlcap.data.asg2cap_features import copy_layout_features
-from rlcap.data.captions import read_captions
+from rlcap.data.asg2cap_features import LayoutFeatures
 from rlcap.data.dataset import Dataset
 from rlcap.data.entities import add_entity_graphs
 from rlcap.data.example import SPLITS, Example
-from rlcap.data.feature_files import copy_features
+from rlcap.data.feature_log import FeatureLog
 from rlcap.data.graph_table import index_graphs
-from rlcap.data.locating import locate_features, locate_images
-from rlcap.data.ocr import read_ocr, recognise_text
+from rlcap.data.ocr import read_ocr
 from rlcap.data.photo_folder import read_photographs
+from rlcap.data.photograph_features import check_photographs, store_encoded
 from rlcap.data.questions import add_question_texts
-from rlcap.data.scene_graph_files import fit_scene, read_scene_graphs
+from rlcap.data.ready_features import ReadyFeatures, copy_features
+from rlcap.data.roster import Roster
+from rlcap.data.scene_graph_files import read_scene_graphs
 from rlcap.data.sources import Reading, Sources, SourcesLike
-from rlcap.data.splits import assign_splits
-from rlcap.data.store import new_array, open_data, write_records
-from rlcap.data.text_tables import places_of
+from rlcap.data.store import open_data, place_photographs, write_records
+from rlcap.data.unfinished import Workplace, working_on
 from rlcap.data.visual_genome import RegionReader
-from rlcap.defaults import DEFAULT_ENCODER, DEFAULT_GRID, NO_ENCODER
-from rlcap.errors import RlcapError, require_range
-from rlcap.folders import PathLike, new_folder, require_vacant
-from rlcap.graphs.asg import Box
-from rlcap.graphs.automatic import ground_caption
-from rlcap.graphs.scene import FRAME, Prediction
+from rlcap.defaults import DEFAULT_ENCODER, DEFAULT_GRID
+from rlcap.errors import RlcapError
+from rlcap.folders import PathLike
 from rlcap.hardware import Hardware
-from rlcap.rewards.object_names import coco_kinds
-from rlcap.text.tokenizer import tokenize
 from rlcap.vision.detector import DetectorLike
-from rlcap.vision.encoders import Encoder, encode_files, load_encoder
-from rlcap.vision.images import image_size, is_readable, open_image, try_images
+from rlcap.vision.encoders import load_encoder
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +45,7 @@ def prepare(
     out: PathLike,
     *,
     images: PathLike | None = None,
-    features: PathLike | None = None,
+    features: SourcesLike | None = None,
     encoder: str | None = None,
     grid: int | None = None,
     entities: PathLike | None = None,
@@ -67,8 +62,8 @@ def prepare(
 ) -> Dataset:
     """Write a prepared data set to the new folder `out`, and open it.
 
-    Features are computed from `images` by `encoder`, or read from `features`. With both
-    folders, the features are read and the photographs serve rewards and TensorBoard.
+    Features are computed from `images` by `encoder`, or read from `features`: a folder, or TSV or
+    HDF5 files. With both, the features are read and the photographs serve rewards and TensorBoard.
     The encoder also gives a grid for attention, of at most `grid` cells a side; 0 stores none.
     The encoder `none` stores no features, and with no `captions` the data has only photographs.
     `entities` is Flickr30k Entities, whose boxes give each caption a graph.
@@ -77,70 +72,142 @@ def prepare(
     `captions` may also hold questions, whose text VQA v2 keeps in the file `questions`. `ocr` is a
     file of OCR tokens, or true to read them from the photographs. `predictor`, a run of IMP, gives
     each caption a graph from the `detector`'s boxes.
+
+    `skip_broken` leaves out the images whose photograph or features are missing or unreadable.
+    After an interruption, the same call continues the work.
     """
-    sources = Sources(captions, Reading(**reading)) if captions else None
-    source, out = sources.paths[0] if sources else None, Path(out).expanduser()
-    images, features, entities, box_features = map(
-        _path, (images, features, entities, box_features)
+    listed: Any = features if isinstance(features, list | tuple) else [features]
+    options = Options(
+        sources=Sources(captions, Reading(**reading)) if captions else None,
+        images=_path(images),
+        features=list(filter(None, map(_path, listed))),
+        encoder=encoder,
+        grid=grid,
+        entities=_path(entities),
+        box_features=_path(box_features),
+        questions=_path(questions),
+        ocr=ocr is True or _path(ocr or None) or False,
+        predictor=_path(predictor),
+        detector=detector,
     )
-    _check_options(source, features, entities, box_features)
-    if not images and (ocr is True or predictor or detector):
-        raise RlcapError("--ocr, --predictor and --detector read the photographs; give --images")
-    for option, value in {"--encoder": encoder, "--grid": grid}.items():
-        if features and value is not None:
-            raise RlcapError(
-                f"{option} computes features from --images; leave it out with --features"
-            )
-        if not images and value not in (None, NO_ENCODER):
-            raise RlcapError(f"{option} computes features from photographs; give --images")
-    grid = DEFAULT_GRID if grid is None else grid
-    require_range("--grid", grid, 0, whole=True)
-    hardware = Hardware.choose(device, precision)
-    require_vacant(out)
+    hardware, out = Hardware.choose(device, precision), Path(out).expanduser()
+    with working_on(out) as work:
+        summary = _make(options, work, skip_broken, seed, hardware)
+    logger.info(f"Prepared {out}: {summary}.")
+    return open_data(out)
+
+
+def _make(
+    options: Options, work: Workplace, skip_broken: bool, seed: int, hardware: Hardware
+) -> str:
+    """Everything that is quick to check comes before the long work."""
     regions_read = RegionReader(tidies=True)
-    scenes = source and read_scene_graphs(source, regions_read)
-    if not (images or features or ocr or scenes or encoder == NO_ENCODER):
-        raise RlcapError("give a folder of photographs (--images) or of features (--features)")
-    with new_folder(out) as folder:
-        layout = Layout(source, features, box_features) if source and source.is_dir() else None
-        if source:
-            examples = scenes or (layout.read_examples() if layout else read_captions(source))
-            examples = assign_splits(examples, source, seed)
-        elif not images or not (examples := read_photographs(images, seed)):
+    layout = _layout(options, skip_broken)
+    examples = _read_examples(options, layout, regions_read, seed, work)
+    roster = Roster(examples, skip_broken, work)
+    with ExitStack() as stack:
+        ready: LayoutFeatures | ReadyFeatures | None = None
+        if layout and options.features:
+            ready = LayoutFeatures(layout)
+        elif options.features:
+            ready = stack.enter_context(ReadyFeatures(options.features))
+        if options.images:
+            # The encoder finds for itself the rare damage that only decoding shows.
+            decode = options.looks_at_photographs or not (options.encodes or ready)
+            check_photographs(roster, options.images, decode)
+        if ready:
+            ready.check(roster)
+        roster.settle()
+        name = options.encoder or DEFAULT_ENCODER
+        encoder = load_encoder(hardware, name) if options.encodes else None
+        _annotate(roster, options, work, hardware)
+        fit_graphs(roster, regions_read.dropped)
+        regions_read.report(options.sources.paths[0] if options.sources else work.out)
+        roster.settle()
+
+        log = stack.enter_context(FeatureLog(work.folder))
+        if encoder:
+            side = DEFAULT_GRID if options.grid is None else options.grid
+            store_encoded(roster, log, encoder, side, hardware)
+        elif ready:
+            ready.store(roster, log)
+        else:
+            nothing = {"pooled": np.empty((1, 0), np.float32)}
+            copy_features(roster, log, lambda _: None, lambda _: nothing)
+        roster.settle()
+        roster.report_left_out()
+        roster.report_repeats(log.digests if encoder or ready else {})
+        digest = log.finish([member.key for member in roster.members], work.data)
+    return _write(roster, options.images, encoder.description if encoder else None, digest, work)
+
+
+def _layout(options: Options, skip_broken: bool) -> Layout | None:
+    if not (options.sources and options.reads_layout):
+        return None
+    if not options.images:
+        options.check_without_photographs(has_scenes=False)
+    folders = next(iter(options.features), None), options.box_features
+    # Given the folders at once, it insists on every file in them.
+    layout = Layout(options.sources.paths[0], *(() if skip_broken else folders))
+    layout.pooled, layout.boxes = folders
+    return layout
+
+
+def _read_examples(
+    options: Options, layout: Layout | None, regions_read: RegionReader, seed: int, work: Workplace
+) -> list[Example]:
+    """With their splits. Where the captions bring photographs, this sets `options.images`."""
+    sources = options.sources
+    if not sources:
+        if not options.images or not (examples := read_photographs(options.images, seed)):
             raise RlcapError(
                 "give a caption file, or --images with a folder that holds photographs"
             )
-        photographs = locate_images(examples, images) if images else []
-        if scenes and photographs:
-            examples, photographs = _readable(examples, photographs, regions_read.dropped)
-        encodes = images and not features and encoder != NO_ENCODER
-        loaded = load_encoder(hardware, encoder or DEFAULT_ENCODER) if encodes else None
-        add_question_texts(examples, _path(questions))
-        if ocr:
-            _add_text(examples, photographs, ocr)
-        if entities:
-            add_entity_graphs(examples, entities)
-        if layout and features:  # First, since these files say what frame the boxes are in.
-            copy_layout_features(layout, examples, folder)
-        if predictor or detector:
-            _add_predicted_graphs(examples, find_scenes(photographs, predictor, detector, hardware))
-        _fit_graphs(examples, photographs, regions_read.dropped)
-        regions_read.report(source or out)
-        graphs, regions = index_graphs(example.graphs for example in examples)
-        if loaded:
-            boxes = {"boxes": regions, "ocr": [places_of(one.ocr or []) for one in examples]}
-            _encode(loaded, photographs, boxes, grid, hardware, folder)
-        elif not features:
-            try_images(open_image, photographs)
-            new_array(folder, "pooled", len(examples), 0)
-        elif not layout:
-            copy_features(locate_features(examples, features), folder)
-        if images is not None:
-            for example, photograph in zip(examples, photographs, strict=True):
-                example.image = Path(os.path.relpath(photograph, images)).as_posix()
-        write_records(folder, examples, graphs, loaded.description if loaded else None, images)
-    logger.info(f"Prepared {out}: {_summary(examples, len(graphs))}.")
-    return open_data(out)
+        return examples
+    scenes = next(filter(None, (read_scene_graphs(p, regions_read) for p in sources.paths)), None)
+    if scenes and len(sources.paths) > 1:
+        raise RlcapError("give one file of scene graphs; VRD's training file brings its test file")
+    examples = scenes or (layout.read_examples() if layout else sources.examples())
+    examples = sources.split(examples, seed)
+    if not options.images and not (scenes or layout):
+        unpacked = work.data / "photographs"
+        options.images = unpacked if sources.unpack_photographs(unpacked) else sources.photographs()
+    if not options.images:
+        options.check_without_photographs(bool(scenes))
+    add_question_texts(examples, options.questions, sources.reading.encoding)
+    return examples
+
+
+def _annotate(roster: Roster, options: Options, work: Workplace, hardware: Hardware) -> None:
+    examples = roster.examples
+    if options.entities:
+        add_entity_graphs(examples, options.entities)
+    if isinstance(options.ocr, Path):
+        for example, tokens in zip(examples, read_ocr(options.ocr, examples), strict=True):
+            example.ocr = tokens
+    elif options.ocr:
+        add_recognised_text(roster.members, work.folder)
+    if options.predictor or options.detector:
+        models = options.predictor, options.detector
+        add_predicted_graphs(roster.members, *models, hardware, work.folder)
+
+
+def _write(
+    roster: Roster,
+    images: Path | None,
+    encoder: dict[str, Any] | None,
+    features_digest: str,
+    work: Workplace,
+) -> str:
+    photographs = {}
+    if images:
+        for member in roster.members:
+            member.example.image = Path(os.path.relpath(member.photograph, images)).as_posix()
+        photographs = place_photographs(images, roster.members[0].photograph_digest, work)
+    examples = roster.examples
+    graphs, _ = index_graphs(example.graphs for example in examples)
+    write_records(work.data, examples, graphs, encoder, photographs, features_digest)
+    return _summary(examples, len(graphs))
 
 
 def _summary(examples: Sequence[Example], graphs: int) -> str:
@@ -156,106 +223,5 @@ def _summary(examples: Sequence[Example], graphs: int) -> str:
     return f"{sizes} images{listed and ', with '}{listed}"
 
 
-def _readable(
-    examples: list[Example], photographs: list[Path], dropped: Counter[str]
-) -> tuple[list[Example], list[Path]]:
-    """Visual Genome has a few corrupt photographs. If all are, the encoder says so."""
-    if not any(whole := list(map(is_readable, photographs))):
-        return examples, photographs
-    dropped["images whose photograph cannot be read"] += whole.count(False)
-    return [*compress(examples, whole)], [*compress(photographs, whole)]
-
-
-def _add_text(
-    examples: Sequence[Example], photographs: Sequence[Path], ocr: PathLike | bool
-) -> None:
-    if isinstance(ocr, bool):
-        found = recognise_text(photographs)
-    else:
-        found = read_ocr(Path(ocr).expanduser(), examples)
-    for example, tokens in zip(examples, found, strict=True):
-        example.ocr = tokens
-
-
 def _path(path: PathLike | None) -> Path | None:
     return None if path is None else Path(path).expanduser()
-
-
-def _check_options(
-    source: Path | None,
-    features: Path | None,
-    entities: Path | None,
-    box_features: Path | None,
-) -> None:
-    if source is None and (entities or box_features):
-        raise RlcapError("--entities and --box-features give graphs to captions; name those too")
-    if source and box_features and not source.is_dir():
-        raise RlcapError(
-            f"--box-features goes with the asg2cap layout's annotation folder, and {source} is "
-            "not a folder"
-        )
-    if source and source.is_dir():
-        layout = f"{source} is a folder, so it is read as the asg2cap layout"
-        if bool(features) != bool(box_features):
-            raise RlcapError(
-                f"{layout}: give both --features and --box-features, or --images alone"
-            )
-        if entities:
-            raise RlcapError(f"{layout}, which has graphs of its own; leave out --entities")
-
-
-def _add_predicted_graphs(examples: Sequence[Example], scenes: Iterable[Prediction]) -> None:
-    if any(any(example.graphs) for example in examples) or not examples[0].captions:
-        raise RlcapError("--predictor and --detector are for captions that have no graphs")
-    for example, scene in zip(examples, scenes, strict=True):
-        example.graphs = [
-            ground_caption(tokenize(text), scene, coco_kinds) for text in example.captions
-        ]
-    boxes = [one.box for e in examples for graph in e.graphs if graph for one in graph.objects]
-    share = 1 - boxes.count(FRAME) / max(len(boxes), 1)
-    logger.info(
-        f"{share:.1%} of {len(boxes):,} objects found a box, and the others take the frame."
-    )
-
-
-def _fit_graphs(
-    examples: Sequence[Example], photographs: Sequence[Path], dropped: Counter[str]
-) -> None:
-    """Check each graph against its own frame, or else its photograph's, and cut it to that."""
-    for example, photograph in zip_longest(examples, photographs):
-        if example.scene:
-            example.scene = fit_scene(
-                example.scene, image_size(photograph) if photograph else None, dropped
-            )
-        if any(example.graphs):
-            size = photograph and image_size(photograph)
-            example.graphs = [
-                graph.inside(frame) if graph and (frame := graph.size or size) else graph
-                for graph in example.graphs
-            ]
-
-
-def _encode(
-    encoder: Encoder,
-    files: Sequence[Path],
-    boxes: Mapping[str, Sequence[Sequence[Box]]],
-    side: int,
-    hardware: Hardware,
-    folder: Path,
-) -> None:
-    """`boxes` has, for each array of box features, each image's boxes."""
-    starts = {kind: [0, *accumulate(map(len, own))] for kind, own in boxes.items() if any(own)}
-    together = [list(chain(*own)) for own in zip(*boxes.values(), strict=True)]
-    encoded = encode_files(encoder, files, together, hardware.device, side)
-    for index, (vector, in_boxes, grid) in enumerate(encoded):
-        if index == 0:
-            pooled = new_array(folder, "pooled", len(files), len(vector))
-            arrays = {k: new_array(folder, k, starts[k][-1], in_boxes.shape[1]) for k in starts}
-            if side:
-                grids = new_array(folder, "grid", len(files), *grid.shape, dtype=grid.dtype)
-        pooled[index] = vector
-        if side:
-            grids[index] = grid
-        for kind, array in arrays.items():
-            start, stop = starts[kind][index : index + 2]
-            array[start:stop], in_boxes = np.split(in_boxes, [stop - start])

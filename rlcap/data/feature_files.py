@@ -1,63 +1,84 @@
-"""Ready-made features: one .npy or .npz file an image."""
+"""Ready features as one .npy or .npz file an image."""
 
-from collections.abc import Sequence
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import prod
 from pathlib import Path
-from zipfile import BadZipFile
+from tokenize import TokenError
+from typing import IO
 
 import numpy as np
-from tqdm import tqdm
+from numpy.lib import format as npy
 
-from rlcap.data.store import new_array
+from rlcap.data.example import Example
+from rlcap.data.feature_source import FEATURE_KEYS, as_rows, width_of
+from rlcap.data.locating import locate_feature_files
 from rlcap.errors import RlcapError
+from rlcap.folders import stamp
 
-_FEATURE_KEYS = ("feat", "feats", "feature", "features", "x")
-
-
-def copy_features(files: Sequence[Path], folder: Path) -> None:
-    """Gather the files into a data set's arrays. Regions are kept, and pooled by their mean."""
-    first = _read(files[0])
-    width = first.shape[-1]
-    pooled = new_array(folder, "pooled", len(files), width)
-    starts = [0]
-    for index, file in enumerate(tqdm(files, "Reading features", unit="image", disable=None)):
-        array = _read(file)
-        if array.shape[-1] != width:
-            raise RlcapError(f"{file} has width {array.shape[-1]}, but {files[0]} has {width}")
-        pooled[index] = array.mean(0)
-        starts.append(starts[-1] + len(array))
-    if starts[-1] > len(files):  # Only now is the size of the array known.
-        np.save(folder / "region_starts.npy", np.array(starts))
-        regions = new_array(folder, "regions", starts[-1], width)
-        for index, file in enumerate(tqdm(files, "Copying regions", unit="image", disable=None)):
-            regions[starts[index] : starts[index + 1]] = _read(file)
+NUMPY_DAMAGE = (
+    *(OSError, ValueError, TypeError, EOFError, SyntaxError, TokenError),
+    *(zipfile.BadZipFile, zlib.error, RuntimeError),
+)
 
 
-def _read(path: Path) -> np.ndarray:
-    """One image's features as [regions, width]; a vector is one region."""
-    try:
-        array = np.load(path, allow_pickle=False)
-        if not isinstance(array, np.ndarray):
-            with array as archive:
-                array = archive[_feature_key(archive.files, path)]
-    except (OSError, ValueError, EOFError, BadZipFile) as error:
-        raise RlcapError(
-            f"{path} is not a whole NumPy file of plain numbers (pickles are never opened)"
-        ) from error
-    if array.ndim == 3 and array.shape[0] == array.shape[1] != array.shape[2]:
-        array = array.reshape(array.shape[0] ** 2, array.shape[2])  # A grid, as ResNets give.
-    if array.dtype.kind not in "fiub" or not array.size or array.squeeze().ndim > 2:
-        raise RlcapError(
-            f"{path} holds {array.dtype} values of shape {array.shape}; "
-            "expected a vector of numbers, one row a region, or a grid [side, side, width]"
-        )
-    array = np.atleast_2d(array.squeeze()).astype(np.float32)
-    if not np.isfinite(array).all():
-        raise RlcapError(f"{path} holds NaN or infinite values")
-    return array
+@dataclass
+class FeatureFolder:
+    folder: Path
+
+    def __str__(self) -> str:
+        return str(self.folder)
+
+    def locate(self, examples: Sequence[Example]) -> list["_File | None"]:
+        return [path and _File(path) for path in locate_feature_files(examples, self.folder)]
 
 
-def _feature_key(keys: list[str], path: Path) -> str:
-    candidates = keys if len(keys) == 1 else [key for key in keys if key in _FEATURE_KEYS]
-    if len(candidates) != 1:
-        raise RlcapError(f'{path} holds the arrays {keys}; name the features "features"')
-    return candidates[0]
+@dataclass(slots=True)
+class _File:
+    path: Path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def stamp(self) -> object:
+        return stamp(self.path)
+
+    def width(self) -> int:
+        with self._opened() as (file, size):
+            is_first_version = npy.read_magic(file) == (1, 0)
+            read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+            shape, _, dtype = read(file)
+            if dtype.hasobject or size < file.tell() + prod(shape) * dtype.itemsize:
+                raise ValueError("pickled or cut short")
+        return width_of(shape, dtype, self)
+
+    def read(self) -> np.ndarray:
+        with self._opened() as (file, _):
+            return as_rows(npy.read_array(file, allow_pickle=False), self)
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[IO[bytes], int]]:
+        """The bytes of the one array that matters, and their count."""
+        try:
+            with self.path.open("rb") as file:
+                if not file.peek(2).startswith(b"PK"):
+                    yield file, self.path.stat().st_size
+                    return
+                with zipfile.ZipFile(file) as archive:
+                    member = archive.getinfo(self._member(archive.namelist()))
+                    with archive.open(member) as inner:
+                        yield inner, member.file_size
+        except NUMPY_DAMAGE as error:
+            raise RlcapError(
+                f"{self} is not a whole NumPy file of plain numbers (pickles are never opened)"
+            ) from error
+
+    def _member(self, names: list[str]) -> str:
+        keys = {name.removesuffix(".npy"): name for name in names}
+        candidates = names if len(names) == 1 else [keys[k] for k in keys if k in FEATURE_KEYS]
+        if len(candidates) != 1:
+            raise RlcapError(f'{self} holds the arrays {list(keys)}; name the features "features"')
+        return candidates[0]

@@ -1,9 +1,13 @@
 """The prepared data set on disk."""
 
+import gc
 import hashlib
 import json
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +15,26 @@ import numpy as np
 from PIL import Image
 
 from rlcap.data.dataset import SIGNS, Dataset
-from rlcap.data.example import Example, OcrToken, Question
+from rlcap.data.example import SPLITS, Example, OcrToken, Question
+from rlcap.data.feature_files import NUMPY_DAMAGE
 from rlcap.data.features import Features
 from rlcap.data.graph_table import GraphEntry, GraphTable
 from rlcap.data.photo_folder import open_photographs
 from rlcap.data.scenes import SCENES, make_scenes
 from rlcap.data.signs import make_signs
 from rlcap.data.text_tables import OcrTable
+from rlcap.data.unfinished import Workplace, refuse_unfinished
 from rlcap.errors import RlcapError
 from rlcap.folders import PathLike
-from rlcap.text.files import numbered_lines, parse_json, read_json, read_text
+from rlcap.graphs.asg import Box
+from rlcap.text.files import read_json
 from rlcap.text.tokenizer import TOKENIZER
-from rlcap.vision.images import open_image
+from rlcap.vision.images import check_image, open_image
 
-FORMAT_VERSION = 3  # Format 2 is the same without grids and text, and 1 without graphs too.
+FORMAT_VERSION = 4  # Each format has added to the last, so one reader opens them all.
+_ARRAYS = dict.fromkeys(("pooled", "regions", "boxes", "ocr"), ("f", 2))  # Kind and dimensions.
+_ARRAYS |= {"grid": ("f", 4), "region_starts": ("i", 1)}
+_DAMAGE = (*NUMPY_DAMAGE, LookupError, AttributeError)
 _GRAPH_FILES = ("graphs", "scenes")
 _RECORD_KEYS = ("image", "image_id", "captions", "split", "columns")
 
@@ -41,55 +51,126 @@ def open_data(data: DataLike = None) -> Dataset:
         return make_signs()
     folder = Path(data).expanduser().resolve()
     if not (folder / "manifest.json").is_file():
+        refuse_unfinished(folder)
         if folder.is_dir() and (photographs := open_photographs(folder)):
             return photographs
         problem = "is not a prepared data set" if folder.exists() else "does not exist"
         raise RlcapError(f"the data {data} {problem}; `rlcap prepare` makes one")
-    try:
+    with _reading(folder):
         return _read(folder, read_json(folder / "manifest.json"))
-    except (OSError, ValueError, EOFError, KeyError, TypeError) as error:
-        raise RlcapError(f"the data {data} is damaged ({error!r}); prepare it again") from error
 
 
 def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
     if manifest["format_version"] > FORMAT_VERSION:
         raise RlcapError(f"the data {folder} was prepared by a newer rlcap; upgrade to open it")
-    path = folder / "examples.jsonl"
-    examples = [_example(parse_json(line, path, n)) for n, line in numbered_lines(read_text(path))]
-    arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in manifest["arrays"]}
+    examples = _read_examples(folder / "examples.jsonl")
+    arrays = _map_arrays(folder, manifest["arrays"], len(examples))
     box_features, appearance = arrays.pop("boxes", None), arrays.pop("ocr", None)
-    if any(example.ocr is not None for example in examples[:1]):
+    if examples[0].ocr is not None:
         arrays["ocr"] = OcrTable.of([example.ocr or [] for example in examples], appearance)
-    for name in arrays.keys() & {"pooled", "grid"}:
-        if len(arrays[name]) != len(examples):
-            raise ValueError(f"{len(examples)} examples, but features for {len(arrays[name])}")
+    images = manifest["images"] and _find_photographs(folder, manifest, examples[0].image)
 
     def photograph(index: int) -> Image.Image:
-        return open_image(Path(manifest["images"]) / examples[index].image)
+        if not images.is_dir():
+            raise RlcapError(
+                f"the photographs of the data {folder} are no longer in {images}; put them back, "
+                f'or write their folder as "images" in {folder / "manifest.json"}'
+            )
+        return open_image(images / examples[index].image)
 
     def load(name: str) -> GraphTable:
-        stored = (folder / f"{name}.jsonl").read_bytes()
-        if _digest(stored) != manifest[name]:
-            raise RlcapError(f"the graphs of the data {folder} are damaged; prepare it again")
-        lines = stored.decode().splitlines()
-        return GraphTable(list(map(GraphEntry.from_line, lines)), box_features)
+        with _reading(folder):
+            stored = (folder / f"{name}.jsonl").read_bytes()
+            if _digest(stored) != manifest[name]:
+                raise RlcapError(f"the graphs of the data {folder} are damaged; prepare it again")
+            lines = stored.decode().splitlines()
+            return GraphTable(list(map(GraphEntry.from_line, lines)), box_features)
 
-    features = Features(**arrays, photograph=photograph if manifest["images"] else None)
+    features = Features(**arrays, photograph=photograph if images else None)
     graphs, scenes = (partial(load, name) if manifest.get(name) else None for name in _GRAPH_FILES)
-    digest = "".join(manifest.get(name) or "" for name in _GRAPH_FILES)
-    return Dataset(str(folder), examples, features, manifest["encoder"], graphs, digest, scenes)
+    return Dataset(
+        str(folder),
+        examples,
+        features,
+        manifest["encoder"],
+        load_graphs=graphs,
+        load_scenes=scenes,
+        graph_digest="".join(manifest.get(name) or "" for name in _GRAPH_FILES),
+        features_digest=manifest.get("features", ""),
+    )
 
 
-def _example(record: dict[str, Any]) -> Example:
-    example = Example(**record)
-    example.questions = [Question(*parts) for parts in example.questions]
-    example.ocr = example.ocr and [OcrToken(w, box and tuple(box)) for w, box in record["ocr"]]
-    return example
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    was_collecting = gc.isenabled()
+    gc.disable()  # It would search a million new objects again and again, for no garbage.
+    try:
+        yield
+    except _DAMAGE as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise RlcapError(
+            f"the data {folder} is damaged ({cause:.200}); prepare it again"
+        ) from error
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
-def new_array(folder: Path, name: str, *shape: int, dtype: Any = np.float32) -> np.ndarray:
-    """A memory-mapped array that `open_data` finds as `boxes`, `ocr` or a field of `Features`."""
-    return np.lib.format.open_memmap(folder / f"{name}.npy", "w+", dtype, shape)
+def _read_examples(path: Path) -> list[Example]:
+    lines = filter(bytes.strip, path.read_bytes().split(b"\n"))
+    records = json.loads(b"[%b]" % b",\n".join(lines))  # A call a line takes twice as long.
+    examples = [Example(**record) for record in records]
+    for example in examples:
+        if example.questions:
+            example.questions = [Question(*parts) for parts in example.questions]
+        if example.ocr:
+            example.ocr = [OcrToken(word, box and _as_box(box)) for word, box in example.ocr]
+    kinds = {(type(one.image), type(one.captions), type(one.columns)) for one in examples}
+    texts = set(map(type, chain.from_iterable(one.captions for one in examples)))
+    if kinds != {(str, list, dict)} or texts - {str} or {e.split for e in examples} - {*SPLITS}:
+        raise ValueError(f"{path.name} holds no examples, or something else")
+    return examples
+
+
+def _as_box(edges: Sequence[float]) -> Box:
+    left, top, right, bottom = edges
+    return left, top, right, bottom
+
+
+def _map_arrays(folder: Path, names: Sequence[str], images: int) -> dict[str, Any]:
+    arrays = {}
+    for name in names:
+        kind = _ARRAYS[name]
+        try:
+            array = arrays[name] = np.lib.format.open_memmap(folder / f"{name}.npy", "r")
+        except _DAMAGE as error:
+            raise ValueError(f"{name}.npy is missing, cut short or no plain array") from error
+        rows = {"pooled": images, "grid": images, "region_starts": images + 1}.get(name, len(array))
+        if (array.dtype.kind, array.ndim) != kind or len(array) != rows:
+            raise ValueError(f"{images} examples, but {name}.npy is {array.dtype} {array.shape}")
+    if "regions" in arrays:
+        starts = arrays["region_starts"]
+        if starts[0] or starts[-1] != len(arrays["regions"]) or (np.diff(starts) < 1).any():
+            raise ValueError("region_starts.npy does not fit regions.npy")
+    return arrays
+
+
+def _find_photographs(folder: Path, manifest: dict[str, Any], first: str) -> Path:
+    """Where they were beside the data set, if its first one is still there; else their own path."""
+    beside = folder / manifest.get("images_from_here", manifest["images"])
+    with suppress(RlcapError):
+        if check_image(beside / first, decode=False) == manifest.get("first_photograph"):
+            return beside.resolve()
+    return folder / manifest["images"]
+
+
+def place_photographs(images: Path, first_digest: str, work: Workplace) -> dict[str, str]:
+    """What `write_records` notes of the photographs, so that they are found after a move."""
+    images = images.resolve()
+    if images.is_relative_to(work.data):
+        return {"images": images.relative_to(work.data).as_posix()}
+    from_here = os.path.relpath(images, work.out)
+    return {"images": str(images), "images_from_here": from_here, "first_photograph": first_digest}
 
 
 def write_records(
@@ -97,7 +178,8 @@ def write_records(
     examples: Sequence[Example],
     graphs: Sequence[GraphEntry],
     encoder: dict[str, Any] | None,
-    images: Path | None,
+    photographs: dict[str, str],
+    features_digest: str,
 ) -> None:
     """Complete a folder that already holds its arrays."""
     with (folder / "examples.jsonl").open("w", encoding="utf-8") as file:
@@ -116,7 +198,9 @@ def write_records(
         "format_version": FORMAT_VERSION,
         "tokenizer": TOKENIZER,
         "encoder": encoder,
-        "images": images and str(images.resolve()),
+        "images": None,
+        **photographs,
+        "features": features_digest,
         **digests,
         "arrays": sorted(path.stem for path in folder.glob("*.npy")),
     }

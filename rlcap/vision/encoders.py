@@ -1,5 +1,6 @@
 """Choosing an image encoder and running it over files."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +11,7 @@ import torch
 from PIL import Image
 from tqdm import tqdm
 
+from rlcap.errors import RlcapError
 from rlcap.graphs.asg import Box
 from rlcap.hardware import Hardware
 from rlcap.vision.images import open_image
@@ -43,21 +45,42 @@ def load_encoder(
     return PretrainedEncoder(name, hardware, preprocessing)
 
 
+def weights_digest(encoder: Encoder) -> str:
+    """A name says too little: the model that it stands for can be trained further."""
+    digest = hashlib.sha256()
+    if isinstance(encoder, torch.nn.Module):
+        for weight in encoder.state_dict().values():
+            digest.update(weight.cpu().contiguous().numpy().data)
+    return digest.hexdigest()
+
+
+def batch_size(device: torch.device) -> int:
+    return 8 if device.type == "cpu" else 128  # A small batch stays in a CPU's cache.
+
+
 def encode_files(
     encoder: Encoder,
     files: Sequence[Path],
     boxes: Sequence[Sequence[Box]],
     device: torch.device,
     grid: int = 0,
+    broken: dict[Path, str] | None = None,
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Each file's vector, those of its boxes, and its grid.
 
-    Threads decode the next batch while the encoder works on this one.
+    Threads decode the next batch while the encoder works on this one. Given `broken`, a file that
+    cannot be read is noted there with the reason, and a blank takes its place.
     """
-    size = 8 if device.type == "cpu" else 128  # A small batch stays in a CPU's cache.
+    size = batch_size(device)
 
     def load(file: Path) -> np.ndarray:
-        return encoder.resize(open_image(file))
+        try:
+            return encoder.resize(open_image(file))
+        except RlcapError as error:
+            if broken is None:
+                raise
+            broken[file] = str(error)
+            return encoder.resize(Image.new("RGB", (1, 1)))
 
     bar = tqdm(desc="Encoding", total=len(files), unit="image", disable=None, delay=1)
     with ThreadPoolExecutor(torch.get_num_threads()) as pool, bar:
