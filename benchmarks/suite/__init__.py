@@ -1,0 +1,1 @@
+"""The cases of `benchmarks/run.py`, their inputs and their baselines."""
