@@ -163,29 +163,15 @@ def _prepare(inputs: Inputs, scratch: Path) -> list[Line]:
 
 
 def _icp_prepare(inputs: Inputs, scratch: Path) -> list[Line]:
-    scripts, given = inputs.peer / "scripts", ("--input_json", inputs.karpathy_file())
     words, out = scratch / "words.json", scratch / "out"
+    scripts = {
+        "prepro_labels.py": ["--output_json", words, "--output_h5", out],
+        "prepro_ngrams.py": ["--dict_json", words, "--output_pkl", out, "--split", "train"],
+    }
+    given = "--input_json", inputs.karpathy_file()
     return [
-        _baseline(
-            "without_vision",
-            scripts / "prepro_labels.py",
-            *given,
-            "--output_json",
-            words,
-            "--output_h5",
-            out,
-        ),
-        [
-            sys.executable,
-            scripts / "prepro_ngrams.py",
-            *given,
-            "--dict_json",
-            words,
-            "--output_pkl",
-            out,
-            "--split",
-            "train",
-        ],
+        _baseline("icp_script", inputs.peer / "scripts" / name, *given, *own)
+        for name, own in scripts.items()
     ]
 
 
