@@ -30,7 +30,7 @@ def writing_to(path: Path) -> Iterator[None]:
 def saving(path: Path) -> Iterator[Path]:
     """A scratch file that takes the place of `path` once it is whole and on the disk."""
     with writing_to(path):
-        path.parent.mkdir(exist_ok=True)
+        make_folder(path.parent)
         with replacing(path) as scratch:
             scratch.unlink(missing_ok=True)
             scratch.touch()
@@ -38,8 +38,6 @@ def saving(path: Path) -> Iterator[Path]:
             yield scratch
             with suppress(OSError):  # Some file systems have no modes.
                 scratch.chmod(usual_mode)  # safetensors would leave it to its owner alone.
-            sync_file(scratch)
-        sync_folder(path.parent)
 
 
 def save_text(path: Path, text: str) -> None:
@@ -47,19 +45,20 @@ def save_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
-def sync_file(path: Path) -> None:
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())
+def make_folder(folder: Path) -> None:
+    """Its name reaches the disk too, or a power cut could lose all that is saved in it."""
+    if not folder.is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
+        with suppress(OSError):  # The folder above need not be readable.
+            sync(folder.parent)
 
 
-def sync_folder(folder: Path) -> None:
-    """Make its names last. Windows and some network file systems cannot."""
-    with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def remove_scratch(folder: Path) -> None:

@@ -19,7 +19,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.compat.proto.types_pb2 import DT_STRING
 from tensorboard.summary.writer.record_writer import RecordWriter, masked_crc32c
 
-from rlcap.training.durable import sync_file, writing_to
+from rlcap.training.durable import sync, writing_to
 
 _PREFIX = "events.out.tfevents."
 _HEADER = struct.Struct("<QI")  # A record's length, and the checksum of that length.
@@ -67,7 +67,7 @@ class EventLog:
     def sync(self) -> None:
         if not self._opening:
             with writing_to(self._path):
-                sync_file(self._path)
+                sync(self._path)
 
     def _add(self, step: int, *values: Summary.Value) -> None:
         if not values:

@@ -31,7 +31,7 @@ from rlcap.text.vocabulary import Vocabulary, WordVocabulary
 from rlcap.training import run_files, trust
 from rlcap.training.checkpoints import Checkpoint
 from rlcap.training.data_traits import DataTraits
-from rlcap.training.durable import save_text, saving, sync_folder, writing_to
+from rlcap.training.durable import make_folder, save_text, saving, writing_to
 from rlcap.training.job import Job, PolicyLike, find_policy, with_defaults
 from rlcap.training.locking import locked, never_began, require_unclaimed, resume_command
 from rlcap.training.moved import likely_places
@@ -88,8 +88,7 @@ class Run:
             manifest["labels"] = asdict(vocabulary)
         require_unclaimed(folder)
         with writing_to(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-        sync_folder(folder.parent)
+            make_folder(folder)
         with locked(folder):
             require_unclaimed(folder)  # Another process may have been quicker.
             trust.allow(folder, manifest["id"], config)
