@@ -56,7 +56,7 @@ def test_grids_questions_and_ocr_open_whole(version, stored):
     expected = stored(version)
     data, asked = map(rlcap.open_data, ("data", "questions"))
     assert {"data": data.fingerprint, "questions": asked.fingerprint} == expected["fingerprints"]
-    assert data.features.grid.shape == (10, 2, 2, 47)
+    assert data.features.grid.shape == (10, 2, 2, 51)
     questions = asked.per_question().examples
     assert [[one.questions[0].text, one.captions] for one in questions] == expected["questions"]
     assert [[token.word for token in one.ocr] for one in asked.examples] == expected["ocr"]

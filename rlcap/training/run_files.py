@@ -48,10 +48,7 @@ _MANIFEST_SHAPE = {
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST
-    try:
-        manifest = read_json(path)
-    except (RecursionError, ValueError) as error:  # The second is for a number of endless digits.
-        raise damaged(path, "it is too deeply nested, or holds too long a number") from error
+    manifest = read_json(path)
     _require_shape(manifest, {"format_version": int}, path)
     if manifest["format_version"] > FORMAT_VERSION:
         raise RlcapError(f"the run {folder} is from a newer rlcap; upgrade to open it")

@@ -1,0 +1,44 @@
+data: data
+init: null
+policy:
+  _target_: rlcap.policies.imp.IMP
+  width: 4
+  iterations: 2
+  pooling: gated
+  classes: 150
+  predicates: 100
+  use_labels: true
+  prior: true
+  image_dropout: 0.4
+trainer:
+  _target_: rlcap.training.xe.CrossEntropy
+  epochs: 10
+  steps: 6
+  min_steps: 300
+  patience: null
+  batch_size: 3
+  samples: 1
+  accumulate: 1
+  learning_rate: 0.01
+  schedule: trapezoid
+  weight_decay: 0.1
+  max_gradient_norm: 1.0
+  scheduled_sampling: 0.0
+warm_start: null
+reward: {}
+seed: 0
+device: cpu
+precision: fp32
+max_length: 0
+min_count: null
+validate_every: null
+checkpoint_every: null
+new_words: false
+tune_encoder: 0
+encoder_rate: 1.0e-05
+workers: 1
+ray:
+  address: null
+  gpus_per_worker: 1.0
+  cpus_per_worker: null
+  reward_actors: {}

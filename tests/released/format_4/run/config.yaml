@@ -1,0 +1,69 @@
+data: data
+init: null
+policy:
+  _target_: rlcap.policies.updown.UpDown
+  width: 6
+  attention_width: null
+  embedding_width: null
+  normalize: true
+  tie_embeddings: true
+  dropout: 0.3
+  image_dropout: 0.4
+trainer:
+  _target_: rlcap.training.mixer.MIXER
+  epochs: 4
+  steps: 6
+  min_steps: 300
+  patience: null
+  batch_size: 3
+  samples: 5
+  accumulate: 1
+  learning_rate: 0.01
+  schedule: trapezoid
+  weight_decay: 0.0
+  max_gradient_norm: 1.0
+  temperature: 0.5
+  kl: 0.0
+  entropy: 0.0
+  cross_entropy: 0.0
+  normalize_terms: false
+  critic_rate: 0.003
+  critic_warm_up: 0.02
+  critic_hint: true
+  anneal: 0.25
+  delta: 3
+  prefix_weight: 0.1
+warm_start:
+  _target_: rlcap.training.xe.CrossEntropy
+  epochs: 10
+  steps: 100
+  min_steps: 300
+  patience: null
+  batch_size: 6
+  samples: 1
+  accumulate: 1
+  learning_rate: 0.03
+  schedule: trapezoid
+  weight_decay: 0.1
+  max_gradient_norm: 1.0
+  scheduled_sampling: 0.0
+reward:
+  cider:
+    fn: rlcap.rewards.cider.CiderD
+    weight: 1.0
+seed: 0
+device: cpu
+precision: fp32
+max_length: 13
+min_count: null
+validate_every: null
+checkpoint_every: null
+new_words: false
+tune_encoder: 0
+encoder_rate: 1.0e-05
+workers: 1
+ray:
+  address: null
+  gpus_per_worker: 1.0
+  cpus_per_worker: null
+  reward_actors: {}
