@@ -117,9 +117,12 @@ def _reading(folder: Path) -> Iterator[None]:
 
 
 def _read_examples(path: Path) -> list[Example]:
-    lines = filter(bytes.strip, path.read_bytes().split(b"\n"))
-    records = json.loads(b"[%b]" % b",\n".join(lines))  # A call a line takes twice as long.
-    examples = [Example(**record) for record in records]
+    examples: list[Example] = []
+    with path.open(encoding="utf-8-sig") as file:
+        # A call for each line takes twice as long, and one for all holds the file three times over.
+        while lines := file.readlines(1 << 18):
+            records = json.loads(f"[{','.join(filter(str.strip, lines))}]")
+            examples += [Example(**record) for record in records]
     for example in examples:
         if example.questions:
             example.questions = [Question(*parts) for parts in example.questions]
