@@ -4,7 +4,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from rlcap.errors import RlcapError
@@ -66,8 +66,10 @@ def stamp(path: Path) -> str:
 
 
 def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
+    if not path.is_dir():
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+        return
+    with suppress(OSError), ExitStack() as stack:  # Some network file systems sync no folders.
+        stack.callback(os.close, descriptor := os.open(path, os.O_RDONLY))
         os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -169,7 +169,7 @@ def each_line(change):
         lambda text: text + text,
         each_line(lambda cells: "\t".join(f'"{cell}"' for cell in cells) + "\t"),
         each_line(lambda cells: "\t".join(cells[:4] + [f"b'{cell}'" for cell in cells[4:]])),
-        each_line(lambda cells: "\t".join([*cells[:3], "AAAA", "AAAA", *cells[3:]])),
+        each_line(lambda cells: "\t".join([*cells[:3], *["AAAA"] * 4, *cells[3:]])),
     ],
 )
 def test_a_tsv_as_other_tools_write_it(as_saved):
@@ -186,6 +186,7 @@ LAST = tsv_line(1000, REGIONS[1000])
     [
         ("", r"no features for photo1000\.jpg \(id 1000\)"),
         (LAST[:-3], "line 4: the features are cut short"),
+        (LAST.strip() + tsv_line(5, REGIONS[7]), "line 4: expected image_id"),
         (LAST[:9], "line 4: expected image_id"),
         (LAST.replace("\t1\t", "\t2\t"), "line 4: the boxes are not those of 2 regions"),
         (LAST[:-6] + "?" + LAST[-5:], "line 4: the features are not base64"),
@@ -230,6 +231,7 @@ def test_files_that_hold_no_usable_features_are_refused():
         ("cut.h5", "not a whole HDF5 file"),
         (hdf5("bare.h5", {"features": np.ones((4, 2))}), 'needs an array "ids"'),
         ("captions.jsonl", "no whole line of bottom-up-attention features"),
+        (numpy_files(Path(), REGIONS) / "7.npz", "give the folder"),
         ("absent", "absent does not exist"),
         (["f.h5", "captions.jsonl"], "features of one kind"),
     ]:

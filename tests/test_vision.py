@@ -211,5 +211,5 @@ def test_pixels_up_to_the_limit_pass_with_no_warning(tmp_path):
 
 def test_postscript_is_not_run(tmp_path):
     Image.new("RGB", (2, 2)).save(tmp_path / "a.jpg", "EPS")
-    with pytest.raises(RlcapError, match="no photograph"):
+    with pytest.raises(RlcapError, match="no known format"):
         open_image(tmp_path / "a.jpg")

@@ -81,10 +81,10 @@ class _Line:
             raise RlcapError(f"{self}: the features are not base64 ({error})") from error
 
     def measure(self, text: bytes, start: int) -> None:
-        """The last three fields matter. Some extractors put more columns before them."""
+        """The last three fields matter. LXMERT's files have four more before them."""
         fields = text.rstrip().split(b"\t")
         count, boxes, features = map(_bare, [b"", b"", *fields][-3:])
-        if len(fields) < 6 or not re.fullmatch(rb"[1-9]\d{0,8}", count):
+        if len(fields) not in (6, 10) or not re.fullmatch(rb"[1-9]\d{0,8}", count):
             self.problem = f"expected {_COLUMNS}, with tabs between them"
         elif _decoded_size(boxes) != int(count) * 4 * _FLOAT.itemsize:
             self.problem = f"the boxes are not those of {int(count)} regions, as float32 in base64"

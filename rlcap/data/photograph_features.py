@@ -21,7 +21,7 @@ from rlcap.hardware import Hardware
 from rlcap.vision.encoders import Encoder, batch_size, encode_files, weights_digest
 from rlcap.vision.images import check_image
 
-_CHECKED_AT_ONCE = 1024  # A pool would hold a future for each of COCO's images.
+_CHECKED_AT_ONCE = 128  # Ctrl-C waits for all that the pool has been given.
 
 
 def check_photographs(roster: Roster, folder: Path, decode: bool) -> None:

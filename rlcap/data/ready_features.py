@@ -114,7 +114,7 @@ def _halves(path: Path) -> list[Path]:
         match = _HALF_OF_A_PAIR.fullmatch(path.name)
         forms = [(match[1], match[2] or "")] if match else []
     else:
-        forms = [(path.name, suffix) for suffix in ("", ".h5", ".hdf5")]
+        forms = [(path.name.rstrip("_"), suffix) for suffix in ("", ".h5", ".hdf5")]
     for prefix, suffix in forms:
         halves = [path.with_name(f"{prefix}_{half}{suffix}") for half in ("fc", "att")]
         if present := [half for half in halves if half.exists()]:
@@ -135,6 +135,8 @@ def _tables_in(folder: Path) -> list[Path]:
 
 
 def _files_at(path: Path) -> list[Path]:
+    if path.suffix in (".npy", ".npz"):
+        raise RlcapError(f"--features: {path} is one image's features; give the folder of them all")
     if path.is_file():
         return [path]
     if path.is_dir():

@@ -45,6 +45,8 @@ def working_on(out: Path) -> Iterator[Workplace]:
     """Holds the lock on `out`, which appears only when the block has run to its end."""
     require_vacant(out)
     work = Workplace(out)
+    if work.out.is_mount():  # No folder can be renamed onto it.
+        raise RlcapError(f"{out} is a mount point; name a new folder in it, such as {out / 'data'}")
     work.folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(work.folder / "lock")
     try:

@@ -98,7 +98,9 @@ def _cause(error: Exception, path: Path) -> str:
     if isinstance(error, MemoryError):
         return "it does not fit in memory; scale it down"
     if isinstance(error, UnidentifiedImageError):
-        return "it is damaged, or no photograph" if path.stat().st_size else "the file is empty"
+        return (
+            "it is damaged, or of no known format" if path.stat().st_size else "the file is empty"
+        )
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
     return f"it is cut short or damaged ({error})"
