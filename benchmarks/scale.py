@@ -29,13 +29,13 @@ from unittest.mock import patch
 
 import numpy as np
 import psutil
-from common import FEATURE_WIDTH, captions_by_image, coco_annotations
+from common import captions_by_image, coco_annotations
 
 from rlcap.cli import main as rlcap_main
 from rlcap.training.learner import Learner
 
 PARTS = "size", "cap", "long"
-REGIONS = 36
+REGIONS, FEATURE_WIDTH = 36, 2048
 MB = 10**6
 
 Images = Sequence[tuple[int, list[str]]]
