@@ -44,7 +44,10 @@ def resample(scores: Sequence[Score]) -> np.ndarray:
 def interval(resampled: np.ndarray) -> Interval:
     """The middle 95%."""
     defined = resampled[~np.isnan(resampled)]
-    low, high = np.quantile(defined, [0.025, 0.975]) if len(defined) else (np.nan, np.nan)
+    if not len(defined):
+        return np.nan, np.nan
+    # np.quantile gives the same, but its first call imports numpy.ma.
+    low, high = np.interp([0.025, 0.975], np.linspace(0, 1, len(defined)), np.sort(defined))
     return float(low), float(high)
 
 

@@ -14,8 +14,9 @@ def printable(text: str) -> str:
 
 
 def printable_message(message: str) -> str:
-    """A message may go on in indented lines, which cannot pass for messages of their own."""
-    return "\n  ".join(map(printable, re.split(r"\n(?:  |\t)", message.strip("\n"))))
+    """One line, unless it holds an indented list. No later line can pass for a message."""
+    lines = message.split("\n") if "\n  " in message else [message]
+    return "\n  ".join(map(printable, lines))
 
 
 def columns(text: str) -> int:

@@ -16,7 +16,7 @@ UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー〆]"
 
 _CHARACTER = regex.compile(rf"({UNSPACED}\p{{M}}*)")
 _LETTER = r"[\p{L}\p{M}\u200c\u200d]"
-_ALPHANUMERIC = rf"[{_LETTER}\d]"
+_ALPHANUMERIC = r"[\p{L}\p{M}\u200c\u200d\d]"
 _WORD = rf"{_LETTER}{_ALPHANUMERIC}*"
 _PART = rf"(?:[dol]'(?={_ALPHANUMERIC}{{2}}))?{_ALPHANUMERIC}+"
 _SLASH_PART = r"[a-z\d]+(?:-[a-z]+){0,2}"
@@ -32,7 +32,7 @@ _ABBREVIATIONS = (
 # As in a lexer, the longest match wins, and the earlier rule breaks a tie. A rule that looks
 # ahead names its `token`, and is measured with what it looked at.
 _RULES = [
-    regex.compile(rule, regex.IGNORECASE | regex.VERSION1)
+    regex.compile(rule, regex.IGNORECASE)
     for rule in (
         r"(?<token>can)not|(?<token>gon|wan)na|(?<token>got)ta|(?<token>lem|gim)me",
         rf"(?<token>[a-z]*[a-mo-z])n't|(?<token>{_WORD}){_CLITIC}",
@@ -96,8 +96,11 @@ def detokenize(words: Iterable[str]) -> str:
 @lru_cache(maxsize=1 << 18)
 def _tokenize_chunk(chunk: str) -> tuple[str, ...]:
     """Split text that has no spaces. Captions repeat few chunks, so the cache does the work."""
-    if chunk.isascii() and chunk.isalpha() and chunk.lower() not in _SPLIT_WORDS:
-        return (chunk.lower(),)
+    # Most are a plain word, perhaps before a comma or a full stop that ends no abbreviation.
+    word = (chunk[:-1] if chunk[-1] in ".," else chunk).lower()
+    is_abbreviated = chunk[-1] == "." and (len(word) == 1 or word in _ABBREVIATIONS)
+    if chunk.isascii() and word.isalpha() and word not in _SPLIT_WORDS and not is_abbreviated:
+        return (word,)
     chunk = _ESCAPED.sub(lambda match: html.unescape(match[0]), chunk)
     chunk = _OTHER_WIDTHS.sub(lambda match: unicodedata.normalize("NFKC", match[0]), chunk)
     chunk = unicodedata.normalize("NFC", chunk.translate(_PLAIN_FORMS))
