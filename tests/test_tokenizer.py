@@ -1,6 +1,7 @@
 import json
 import zipfile
 from importlib.resources import files
+from unicodedata import normalize
 
 import pytest
 from conftest import needs_java
@@ -63,6 +64,16 @@ def test_any_text_gives_plain_lower_case_words(text):
         assert word.split() == [word]
         assert word == word.lower()
         assert "|||" not in word  # METEOR's separator.
+
+
+@given(st.lists(st.text(st.characters() | st.sampled_from("a1.,'-狗ｶﾞ３．\ud83d"))))
+def test_each_chunk_is_split_without_regard_to_its_neighbours(texts):
+    assert tokenize(" ".join(texts)) == [word for text in texts for word in tokenize(text)]
+
+
+@given(st.text(st.characters(categories=["Lo", "Ll", "Zs"], max_codepoint=0xD7FF)))
+def test_no_letter_is_lost(text):
+    assert "".join(tokenize(text)) == "".join(normalize("NFC", text).split())
 
 
 @given(st.lists(st.sampled_from("a dog is 's n't 're -lrb- -rrb- st. 1,000 t-shirt 狗 猫".split())))

@@ -102,35 +102,43 @@ def caption(
         model, features[0], torch.arange(len(owners)), runs[0].max_length, hardware
     )
     found = log_probs.isfinite()
-    if diverse:
-        texts = spell(model.vocabulary, actions[:, 0], features[0], torch.arange(len(owners)))
-        found[:, 0] = torch.tensor(_first_different(owners, texts, diverse))
-    examples, actions = found.nonzero()[:, 0].cpu(), actions[found]
+    examples, actions, log_probs = found.nonzero()[:, 0].cpu(), actions[found], log_probs[found]
     captions = spell(model.vocabulary, actions, features[0], examples)
+    if diverse:
+        kept = _first_different([owners[example] for example in examples], captions, diverse)
+        examples, actions, log_probs = examples[kept], actions[kept], log_probs[kept]
+        captions = [captions[row] for row in kept]
 
     if draw is not None:
         batch = Batch(features[0], examples, hardware.device)
-        contact_sheet(list(_panels(model, policies[0], batch, actions, owners))).save(draw)
+        contact_sheet(list(_panels(model, policies[0], batch, actions, captions, owners))).save(
+            draw
+        )
     results = []
-    for example, text, log_prob in zip(examples, captions, log_probs[found].tolist(), strict=True):
+    for example, text, log_prob in zip(examples, captions, log_probs.tolist(), strict=True):
         among_several = {"log_probability": log_prob} if decoder.count > 1 else {}
         results.append({"image": str(owners[example]), "caption": text, **among_several})
     return results
 
 
-def _first_different(files: Sequence[Path], captions: Sequence[str], count: int) -> list[bool]:
+def _first_different(files: Sequence[Path], captions: Sequence[str], count: int) -> list[int]:
+    """The rows of each file's first `count` different captions."""
     kept: dict[Path, dict[str, int]] = {file: {} for file in files}
     for row, (file, text) in enumerate(zip(files, captions, strict=True)):
         if len(kept[file]) < count:
             kept[file].setdefault(text, row)
     if short := [str(file) for file, own in kept.items() if len(own) < count]:
         logger.warning(f"There are fewer than {count} different captions for {name_some(short)}.")
-    rows = {row for own in kept.values() for row in own.values()}
-    return [row in rows for row in range(len(files))]
+    return sorted(row for own in kept.values() for row in own.values())
 
 
 def _panels(
-    model: Policy, shown: Policy, batch: Batch, actions: Tensor, files: Sequence[Path]
+    model: Policy,
+    shown: Policy,
+    batch: Batch,
+    actions: Tensor,
+    captions: Sequence[str],
+    files: Sequence[Path],
 ) -> Iterator[Image.Image]:
     """`shown` is the member of `model` whose attention it gives."""
     table, grid = batch.features.graphs, batch.features.grid
@@ -147,9 +155,7 @@ def _panels(
             [(word, weights.reshape(grid.shape[1:3])) for word, weights in own] for own in looks
         )
         return map(attention_panel, photographs, cells)
-    return map(
-        caption_panel, photographs, spell(model.vocabulary, actions, batch.features, batch.indices)
-    )
+    return map(caption_panel, photographs, captions)
 
 
 def _graphs_by_photograph(

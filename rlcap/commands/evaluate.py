@@ -18,7 +18,7 @@ from rlcap.rewards.chair import LabelFiles, chair_scorer
 from rlcap.rewards.episodes import spell
 from rlcap.rewards.metric import Score
 from rlcap.training.graph_learner import predict_tasks, report_coverage
-from rlcap.training.graph_run import GraphRun, open_run
+from rlcap.training.graph_run import GraphRun
 from rlcap.training.job import PolicyLike
 from rlcap.training.run import Run
 from rlcap.training.validation import split_scorer
@@ -65,15 +65,15 @@ def evaluate(
         top_p=top_p,
         seed=seed,
     )
-    if isinstance(opened := open_run(run), GraphRun):
+    runs = open_runs(run, ensemble, policy)
+    if runs[0].predicts_graphs:
         if decoder not in (Decoder(), Decoder(beam=1)) or any(
-            [ensemble, per_graph, metrics, objects, perplexity, ranking]
+            [per_graph, metrics, objects, perplexity, ranking]
         ):
             raise RlcapError(f"{run} predicts scene graphs, so it takes no option for captions")
-        return _recalls(opened, data, split, detector, checkpoint, hardware)
+        return _recalls(GraphRun(run), data, split, detector, checkpoint, hardware)
     if detector:
         raise RlcapError("--detector is for a run that predicts scene graphs")
-    runs = open_runs(run, ensemble, policy)
     require_range("--ranking", 2 if ranking is None else ranking, 2, whole=True)
     policies = load_policies(runs, checkpoint, hardware.device)
     if ranking and per_graph and not any(one.needs_graphs for one in policies):

@@ -1,11 +1,12 @@
 """New photographs, as the features that a run was trained on."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from rlcap.data.example import Example
 from rlcap.data.features import Features
@@ -17,7 +18,7 @@ from rlcap.folders import PathLike, require_new_file
 from rlcap.graphs.asg import Box
 from rlcap.hardware import Hardware
 from rlcap.training.run import Run
-from rlcap.vision.encoders import encode_files, load_encoder
+from rlcap.vision.encoders import Encoder, encode_files, load_encoder
 from rlcap.vision.images import find_images, open_image
 
 logger = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ _MOST_PANELS = 400
 
 
 def photographs_at(path: Path) -> list[Path]:
-    if not path.exists():
+    if not (path := path.expanduser()).exists():
         raise RlcapError(f"{path} does not exist")
     files = find_images(path) if path.is_dir() else [path]
     if not files:
@@ -71,12 +72,16 @@ def describe(
     if text := _text(runs, files, ocr):  # No policy reads both text and graphs.
         plain, boxes = replace(plain, ocr=text), list(map(places_of, text.tokens))
     attends = any(run.reads_grid for run in runs)
-    keys = [str((run.encoder, run.grid_side)) if _reads_features(run) else "" for run in runs]
+    keys = [
+        str((run.encoder, run.grid_side, bool(run.tuned_blocks))) if _reads_features(run) else ""
+        for run in runs
+    ]
     made = {"": plain}
     for key, run in zip(keys, runs, strict=True):
         if key not in made and run.encoder:
             encoder, side = load_encoder(hardware, **run.encoder), run.grid_side if attends else 0
-            encoded = encode_files(encoder, files, boxes, hardware.device, side)
+            encode = _stand_ins if run.tuned_blocks and not text else encode_files
+            encoded = encode(encoder, files, boxes, hardware.device, side)
             pooled, in_boxes, grids = zip(*encoded, strict=True)
             vectors = np.concatenate(in_boxes)
             made[key] = replace(
@@ -87,6 +92,18 @@ def describe(
                 ocr=text and OcrTable(text.tokens, vectors[:, : run.feature_sizes["ocr"]]),
             )
     return [made[key] for key in keys]
+
+
+def _stand_ins(
+    encoder: Encoder,
+    files: Sequence[Path],
+    boxes: Sequence[Sequence[Box]],
+    device: torch.device,
+    grid: int = 0,
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """A policy with a tuned encoder looks at the photographs, and needs only these shapes."""
+    [(pooled, in_boxes, cells)] = encode_files(encoder, files[:1], boxes[:1], device, grid)
+    return ((pooled, np.zeros((len(own), in_boxes.shape[1]), np.float32), cells) for own in boxes)
 
 
 def _reads_features(run: Run) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from unicodedata import normalize
 
 from rlcap.data.example import Example
-from rlcap.data.fields import require
+from rlcap.data.fields import require, require_id
 from rlcap.errors import RlcapError
 from rlcap.text.files import read_json
 
@@ -128,7 +128,7 @@ def _add_coco(labels: ObjectLabels, document: dict[str, Any], path: Path) -> Non
 
 
 def _id(record: Any, key: str, place: str) -> str:
-    return str(require(record, key, place, int, str)).strip()
+    return str(require_id(record, key, place)).strip()
 
 
 def _file_name(image: str) -> str:

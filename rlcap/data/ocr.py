@@ -8,9 +8,10 @@ from typing import Any
 from tqdm import tqdm
 
 from rlcap.data.example import Example, OcrToken
-from rlcap.data.fields import require
+from rlcap.data.fields import require, require_id, within_limit
 from rlcap.errors import RlcapError, name_some
 from rlcap.graphs.asg import Box
+from rlcap.graphs.asg_json import is_number
 from rlcap.text.copying import plain_words
 from rlcap.text.files import read_json
 from rlcap.vision.images import open_image
@@ -80,7 +81,7 @@ def _read_map(document: dict[str, Any], path: Path) -> Iterator[tuple[str, list[
         for token in require(document, name, str(path), list):
             record = token if isinstance(token, dict) else {"text": token}
             box = None if record.get("box") is None else require(record, "box", place, list)
-            found.append((str(require(record, "text", place, str, int)), box and _box(box, place)))
+            found.append((_text(record, place), box and _box(box, place)))
         yield name.strip(), as_tokens((text, box or None) for text, box in found)
 
 
@@ -93,8 +94,14 @@ def _read_rosetta(document: dict[str, Any], path: Path) -> Iterator[tuple[str, l
         for word, detail in zip(words, details, strict=True):
             box = require(detail, "bounding_box", place, dict)
             x, y, width, height = (require(box, key, place, float, int) for key in _ROSETTA_BOX)
-            found.append((str(word), _box([x, y, x + width, y + height], place)))
-        yield str(require(record, "image_id", place, str, int)), as_tokens(found)
+            is_box = all(map(is_number, edges := [x, y, width, height]))
+            corners = [x, y, x + width, y + height] if is_box else edges
+            found.append((_text({"text": word}, place), _box(corners, place)))
+        yield str(require_id(record, "image_id", place)).strip(), as_tokens(found)
+
+
+def _text(token: dict[str, Any], place: str) -> str:
+    return within_limit(str(require(token, "text", place, str, int)), place)
 
 
 def _box(edges: list[Any], place: str) -> Box:

@@ -1,6 +1,5 @@
 """Scene graphs of whole images, from Visual Genome and from VRD."""
 
-import codecs
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -12,15 +11,16 @@ from typing import Any
 import ijson
 
 from rlcap.data.example import Example
-from rlcap.data.fields import require
+from rlcap.data.fields import require, require_id
 from rlcap.data.visual_genome import RegionReader
 from rlcap.errors import RlcapError
 from rlcap.graphs.asg import Graph, GraphRelation, Size, reach_of
-from rlcap.graphs.asg_json import placed_items, placed_parts
+from rlcap.graphs.asg_json import is_number, is_whole, placed_items, placed_parts
 from rlcap.text.files import read_json
+from rlcap.text.json_stream import stream_items
 
 _HEAD = 1 << 16
-_VRD = re.compile(rb'\W*\{\s*"[^"]+"\s*:\s*\[.*?"predicate"\s*:\s*"?\d', re.S)
+_VRD = re.compile(rb'\W*\{\s*"[^"]++"\s*:\s*\[.*?"predicate"\s*:\s*"?\d', re.S)
 _ENDS = ("subject", "object")
 
 
@@ -32,7 +32,7 @@ def read_scene_graphs(path: Path, reader: RegionReader) -> list[Example] | None:
         head = file.read(_HEAD)
     if _VRD.match(head) and b'"captions"' not in head:
         records = _vrd_records(path)
-    elif re.match(rb"\W*\[", head) and _starts_with_scene(path):
+    elif re.match(rb"\W*\[", head) and _starts_with_scene(path, head):
         records = _genome_records(path)
     else:
         return None
@@ -69,29 +69,26 @@ def fit_scene(graph: Graph, photograph: Size | None, dropped: Counter[str]) -> G
     return replace(graph, objects=tuple(kept.values()), relations=relations).inside(size)
 
 
-def _items(path: Path) -> Iterator[Any]:
-    """Streamed, since Visual Genome's files take many gigabytes when read whole."""
-    with path.open("rb") as file:
-        file.seek(3 * (file.read(3) == codecs.BOM_UTF8))
-        yield from ijson.items(file, "item", use_float=True)
-
-
-def _starts_with_scene(path: Path) -> bool:
+def _starts_with_scene(path: Path, head: bytes) -> bool:
     try:
-        with closing(_items(path)) as items:  # type: ignore[type-var]
+        with closing(stream_items(path)) as items:
             first = next(items, None)
     except (ijson.JSONError, UnicodeDecodeError):
-        return False  # The reader of captions says where.
+        # Whichever reader takes it says what is wrong.
+        return b'"relationships"' in head and not re.search(rb'"(captions|regions)"', head)
     return isinstance(first, dict) and "relationships" in first and "captions" not in first
 
 
 def _genome_records(path: Path) -> Iterator[tuple[str, Example, dict[str, Any]]]:
-    """`scene_graphs.json` lists the objects, and `relationships.json` embeds them."""
+    """`scene_graphs.json` lists the objects, and `relationships.json` embeds them.
+
+    They are streamed, since they take many gigabytes when read whole.
+    """
     number = 0
     try:
-        for number, record in enumerate(_items(path), 1):
+        for number, record in enumerate(stream_items(path), 1):
             place = f"{path}, item {number}"
-            image_id = require(record, "image_id", place, int, str)
+            image_id = require_id(record, "image_id", place)
             if "objects" not in record:
                 record = _unembed(placed_parts(record, "relationships", place))
             yield place, Example(f"{image_id}.jpg", image_id, []), record
@@ -102,26 +99,30 @@ def _genome_records(path: Path) -> Iterator[tuple[str, Example, dict[str, Any]]]
 
 def _vrd_records(path: Path) -> Iterator[tuple[str, Example, dict[str, Any]]]:
     """Its training file brings the test file that lies beside it."""
-    labels = {kind: read_json(path.with_name(f"{kind}.json")) for kind in ("objects", "predicates")}
+    labels = {
+        kind: _vrd_names(path.with_name(f"{kind}.json")) for kind in ("objects", "predicates")
+    }
 
     def label(kind: str, record: Any, key: str, place: str) -> str:
-        if not 0 <= (number := require(record, key, place, int)) < len(labels[kind]):
+        number = require(record, key, place, int, float)
+        if not (is_whole(number) and 0 <= number < len(labels[kind])):
             raise RlcapError(f"{place}: {kind}.json has no number {number}")
-        return labels[kind][number]
+        return labels[kind][int(number)]
 
     def as_object(record: Any, place: str) -> dict[str, Any]:
         edges = require(record, "bbox", place, list)
-        if len(edges) != 4 or not all(type(edge) in (int, float) for edge in edges):
+        if len(edges) != 4 or not all(map(is_number, edges)):
             raise RlcapError(f'{place}: "bbox" must be [ymin, ymax, xmin, xmax], not {edges!r:.60}')
         top, bottom, left, right = edges  # The last row and column are inside.
         name = label("objects", record, "category", place)
         box = {"x": left, "y": top, "w": right + 1 - left, "h": bottom + 1 - top}
-        return {"object_id": f"{name} {edges}", "name": name, **box}
+        return {"object_id": f"{name} {[*map(float, edges)]}", "name": name, **box}
 
     test = path.with_name(path.name.replace("train", "test"))
     files = {path: "train", test: "test"} if test != path and test.is_file() else {path: None}
     for file, split in files.items():
-        document = read_json(file)
+        if not isinstance(document := read_json(file), dict):
+            raise RlcapError(f"{file}: expected a map from file names to lists of relationships")
         for image in document:
             relationships = [
                 (
@@ -134,6 +135,12 @@ def _vrd_records(path: Path) -> Iterator[tuple[str, Example, dict[str, Any]]]:
             yield f"{file}, {image}", Example(image, image, [], split), _unembed(relationships)
 
 
+def _vrd_names(path: Path) -> list[str]:
+    if not isinstance(names := read_json(path), list):
+        raise RlcapError(f'{path}: expected a list of names, such as ["person", "sky"]')
+    return names
+
+
 def _unembed(relationships: list[tuple[Any, str]]) -> dict[str, Any]:
     objects: dict[str, Any] = {}
     linked = []
@@ -141,7 +148,7 @@ def _unembed(relationships: list[tuple[Any, str]]) -> dict[str, Any]:
         ids = {}
         for end in _ENDS:
             one = require(record, end, place, dict)
-            ids[f"{end}_id"] = str(require(one, "object_id", place, int, str))
+            ids[f"{end}_id"] = str(require_id(one, "object_id", place))
             objects.setdefault(ids[f"{end}_id"], one)
         linked.append({"predicate": record.get("predicate"), **ids})
     return {"objects": list(objects.values()), "relationships": linked}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rlcap.data.example import Example
-from rlcap.data.fields import require
+from rlcap.data.fields import require, require_id
 from rlcap.errors import RlcapError
 from rlcap.graphs.asg import Graph, GraphObject, GraphRelation
 from rlcap.graphs.asg_json import is_number, parse_label, placed_items, placed_parts
@@ -28,11 +28,11 @@ def read_visual_genome(
     """The images of `region_graphs.json`, each with its place."""
     reader = RegionReader(tidies=True)
     for place, record in records:
-        image_id = require(record, "image_id", place, int, str)
+        image_id = require_id(record, "image_id", place)
         require(record, "regions", place, list)
         regions, seen = [], set()
         for region, position in placed_items(record, "regions", place):
-            region_id = require(region, "region_id", position, int, str)
+            region_id = require_id(region, "region_id", position)
             key = str(region_id), require(region, "phrase", position, str)
             if key in seen:
                 reader.dropped["repeated regions"] += 1
@@ -130,7 +130,7 @@ class RegionReader:
 
 
 def _id(record: Any, key: str, place: str) -> str:
-    return str(require(record, key, place, int, str))
+    return str(require_id(record, key, place))
 
 
 def _label(value: Any, place: str) -> str | None:

@@ -45,7 +45,7 @@ def graph_to_json(graph: Graph) -> dict[str, Any]:
 def _object(value: Any, place: str) -> GraphObject:
     _check_keys(value, place, "box", "attributes", "name")
     attributes = value.get("attributes") or 0
-    if _is_whole(attributes) and 0 <= attributes <= _MOST_ATTRIBUTES:
+    if is_whole(attributes) and 0 <= attributes <= _MOST_ATTRIBUTES:
         attributes = [None] * int(attributes)
     if not isinstance(attributes, list | tuple):
         raise RlcapError(
@@ -59,7 +59,7 @@ def _object(value: Any, place: str) -> GraphObject:
 
 def _relation(value: Any, place: str) -> GraphRelation:
     if not (
-        isinstance(value, list | tuple) and len(value) in (2, 3) and all(map(_is_whole, value[:2]))
+        isinstance(value, list | tuple) and len(value) in (2, 3) and all(map(is_whole, value[:2]))
     ):
         raise RlcapError(
             f'{place}: expected [subject, object] or [subject, object, "label"], where both are '
@@ -116,5 +116,5 @@ def is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and abs(value) < 1e30
 
 
-def _is_whole(value: Any) -> bool:
+def is_whole(value: Any) -> bool:
     return is_number(value) and value == int(value)
