@@ -93,7 +93,8 @@ def _table(lines: list[str], start: int, delimiter: str, header: list[str], path
                     f"{file}, line {number}: there are {len(cells)} cells for {len(names)} "
                     f'columns; put a caption that holds {delimiter!r} in "quotes"'
                 )
-            cells += [""] * (len(names) - len(cells))
+            if len(cells) < len(names):
+                cells += [""] * (len(names) - len(cells))
             yield f"{file}, line {number}", dict(zip(names, cells, strict=True))
 
     return Table(f"{path}, line {start + 1}", names, rows(), is_text=True)

@@ -43,31 +43,31 @@ class ParquetCaptions:
         with self._opened() as file:
             fields = {field.name: field.type for field in file.schema_arrow}
             leaves = {name: _leaves(kind, f'{path}, "{name}"') for name, kind in fields.items()}
-            self._plain = [name for name in fields if not any(map(_is_bytes, leaves[name]))]
             pictures = {name: leaf for name in fields if (leaf := _bytes_of(name, fields[name]))}
+            self._plain = [
+                name
+                for name in fields
+                if name not in pictures and not any(map(_is_bytes, leaves[name]))
+            ]
             picture = self._choose_picture(pictures)
-            self._bytes = pictures[picture] if picture else None
-            if self._bytes and _is_empty(file.metadata, self._bytes):
-                self._bytes = None
-        # The columns that may name a row's photograph, best first.
-        given = reading.image_column
-        own = [f"{picture}.path"] if picture and "path" in _parts(fields[picture]) else []
+            own = [f"{picture}.path"] if picture and "path" in _parts(fields[picture]) else []
+        self._bytes = pictures[picture] if picture else None
         self._loaded = self._plain + own
-        others = image_columns(Table(str(path), self._plain, ()), None)[:1]
-        self._naming = own + others
-        if given and given not in pictures:
-            named = Table(str(path), [*self._loaded, *pictures.values()], ())
-            column = named.only(image_columns(named, given), "image", "check --image-column")
+        # The columns that may name a row's photograph, best first.
+        self._naming = own + image_columns(Table(str(path), self._plain, ()), None)[:1]
+        if picture and reading.image_column not in (None, picture):
+            table = Table(str(path), [*self._loaded, *pictures.values()], ())
+            found = image_columns(table, reading.image_column)
+            column = table.only(found, "image", "check --image-column")
             self._naming = [column] if column in self._loaded else []
-        self._has_picture = picture is not None
 
     @property
     def holds_photographs(self) -> bool:
         return self._bytes is not None
 
     def records(self) -> Iterator[Placed]:
-        if not self._has_picture:
-            rows = self._rows(self._loaded, _BATCH_ROWS)
+        if not self.holds_photographs:
+            rows = self._rows(self._plain, _BATCH_ROWS)
             return read_rows(Table(str(self._path), self._plain, rows), self._reading)
         table = Table(str(self._path), [_NAME, *self._plain], self._named_rows(self._loaded))
         return read_rows(table, replace(self._reading, image_column=_NAME))
@@ -111,12 +111,8 @@ class ParquetCaptions:
     ) -> Iterator[tuple[str, dict[str, Any]]]:
         for number, (place, row) in enumerate(self._rows(columns, size), 1):
             column = next((name for name in self._naming if row[name] not in (None, "")), None)
-            name = read_name(row, column, place) if column else ""
-            if self._bytes:
-                name = _safe_name(name) or _safe_name(f"{self._path.stem}-{number}")
-            elif not name:
-                raise RlcapError(f"{place}: the image has neither bytes nor a path; remove the row")
-            row[_NAME] = name
+            name = _safe_name(read_name(row, column, place)) if column else ""
+            row[_NAME] = name or _safe_name(f"{self._path.stem}-{number}")
             yield place, row
 
     def _rows(self, columns: list[str], size: int) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -182,16 +178,6 @@ def _bytes_of(name: str, kind: Any) -> str | None:
     if "bytes" in _parts(kind):
         return f"{name}.bytes"
     return name if not kind.num_fields and _is_bytes(kind) else None
-
-
-def _is_empty(metadata: Any, leaf: str) -> bool:
-    groups = (metadata.row_group(index) for index in range(metadata.num_row_groups))
-    chunks = (group.column(index) for group in groups for index in range(group.num_columns))
-    return all(
-        chunk.is_stats_set and chunk.statistics.null_count == chunk.num_values
-        for chunk in chunks
-        if chunk.path_in_schema == leaf
-    )
 
 
 def _safe_name(name: str) -> str:

@@ -24,19 +24,35 @@ class RowColumns(dict[str, Any]):
 
 def read_rows(table: Table, reading: Reading) -> Iterator[Placed]:
     roles = choose_roles(table, reading)
+    previous = None
     for place, row in table.rows:
-        image = read_name(row, roles.image, place)
-        image_id = plain_id(require_id(row, roles.id, place), place) if roles.id else image
-        if image_id == "":
-            raise RlcapError(f'{place}: "{roles.id}" is empty; give every row an id')
-        is_blank = row.get(roles.split) == ""
-        split = None if is_blank or not roles.split else read_split(row, place, roles.split)
-        columns = RowColumns({key: row[name] for name, key in roles.others.items() if name in row})
+        # An image's rows mostly follow each other, and repeat the cells that are slowest to read.
+        cells = isinstance(row, dict) and (
+            row.get(roles.image),
+            row.get(roles.id),
+            row.get(roles.split),
+        )
+        if cells != previous:
+            previous, (image, image_id, split) = cells, _identify(row, roles, place)
+        columns = RowColumns()
+        for name, key in roles.others.items():
+            if name in row:
+                columns[key] = row[name]
         example = Example(image, image_id, _captions(row, roles, table, place), split, columns)
         if "graphs" in columns and not table.is_text:
             example.graphs = read_graphs(row, len(example.captions), place)
             del columns["graphs"]
         yield place, example
+
+
+def _identify(row: dict[str, Any], roles: Roles, place: str) -> tuple[str, int | str, str | None]:
+    image = read_name(row, roles.image, place)
+    image_id = plain_id(require_id(row, roles.id, place), place) if roles.id else image
+    if image_id == "":
+        raise RlcapError(f'{place}: "{roles.id}" is empty; give every row an id')
+    if roles.split is None or row.get(roles.split) == "":
+        return image, image_id, None
+    return image, image_id, read_split(row, place, roles.split)
 
 
 def read_name(row: dict[str, Any], column: str, place: str) -> str:
@@ -52,9 +68,12 @@ def _captions(row: dict[str, Any], roles: Roles, table: Table, place: str) -> li
         cell = row.get(name)
         if isinstance(cell, list):
             captions += cell
-        elif table.is_text and isinstance(cell, str) and _LISTED.fullmatch(cell):
-            captions += _unlist(cell, place)
-        elif cell is not None and cell == cell and str(cell).strip():  # A data frame's gap is NaN.
+        elif isinstance(cell, str):
+            if cell[:1] == "[" and table.is_text and _LISTED.fullmatch(cell):
+                captions += _unlist(cell, place)
+            elif cell.strip():
+                captions.append(cell)
+        elif cell is not None and cell == cell:  # A data frame's gap is NaN.
             captions.append(cell)
     # One row of Kaggle's Flickr30k has no pipe between the number and the caption.
     if not captions and (joined := _NUMBERED_CAPTION.match(str(row.get("comment_number")))):
