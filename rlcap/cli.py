@@ -34,10 +34,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (RlcapError, OSError, MemoryError) as error:
-        if os.environ.get("RLCAP_TRACEBACK"):
+    except (RlcapError, OSError, MemoryError, RuntimeError) as error:
+        if os.environ.get("RLCAP_TRACEBACK") or (message := _explain(error)) is None:
             raise
-        message = str(error) or "out of memory; free some, or give less input at once"
         print(f"rlcap: error: {printable_message(message)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
@@ -45,6 +44,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         logger.removeHandler(handler)
     return 0
+
+
+def _explain(error: Exception) -> str | None:
+    """What to tell the user, unless the error is a bug. torch and pathlib raise plain ones."""
+    said = str(error)
+    if isinstance(error, RlcapError):
+        return said
+    if isinstance(error, OSError):
+        return f"cannot use {error.filename}: {error.strerror}" if error.filename else said
+    if isinstance(error, MemoryError) or "allocate memory" in said or "out of memory" in said:
+        return "out of memory; lower the batch size, --beam or --samples, or give less input"
+    if said == "Could not determine home directory.":
+        return "a path starts with ~ but names no user's home folder; put ./ before it"
+    return None
 
 
 class _Messages(logging.Handler):
@@ -78,6 +91,8 @@ def _score(**options: Any) -> None:
 def _report(
     make: Any, as_json: bool, per_image: Path | None, output: Path | None = None, **options: Any
 ) -> None:
+    if output and per_image and output.resolve() == per_image.resolve():
+        raise RlcapError(f"--output and --per-image both name {output}; give each its own file")
     for path in filter(None, (output, per_image)):
         require_new_file(path)
     report = make(**options)
@@ -130,9 +145,17 @@ def _words(run: str, words: list[str], as_json: bool, **options: Any) -> None:
 
 def _check(settings: list[str], **options: Any) -> None:
     from omegaconf import OmegaConf
+    from omegaconf.errors import OmegaConfBaseException
+    from yaml import YAMLError
 
-    given: Any = OmegaConf.to_container(OmegaConf.from_dotlist(settings))
-    rules = rlcap.check_policy(settings=given.get("policy", given), **options)
+    try:
+        own = OmegaConf.from_dotlist([setting.removeprefix("policy.") for setting in settings])
+    except (OmegaConfBaseException, YAMLError) as error:
+        raise RlcapError(
+            f"cannot read {' '.join(settings)}; give each as policy.KEY=VALUE"
+        ) from error
+    given: Any = OmegaConf.to_container(own)
+    rules = rlcap.check_policy(settings=given, **options)
     print("\n".join(f"ok  {rule}" for rule in rules))
 
 

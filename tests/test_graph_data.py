@@ -442,8 +442,8 @@ def test_regions_is_still_a_free_column():
 def test_reading_graphs_needs_no_torch():
     file = genome([region(1, "a man", [thing(1, 0, 0, 4, 4)])])
     code = (
-        "import pathlib, sys; from rlcap.commands.score import read_captions;"
-        f"read_captions(pathlib.Path('{file}')); assert 'torch' not in sys.modules"
+        "import sys; from rlcap.commands.score import Reading, Sources;"
+        f"Sources('{file}', Reading()).examples(); assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path.cwd())
 

@@ -110,6 +110,16 @@ def test_a_corpus_with_splits_gives_only_its_training_split():
     assert report.signatures["CIDEr"].endswith("df:corpus.jsonl(4)")
 
 
+def test_several_files_in_another_encoding(cli):
+    texts = {"a.csv": "1,un café", "b.csv": "2,le thé", "mine.csv": "1,un café\n2,le thé"}
+    for name, rows in texts.items():
+        Path(name).write_text(f"image,caption\n{rows}\n", encoding="cp1252")
+    options = "--corpus=a.csv", "--corpus=b.csv", "--encoding=cp1252", "--json", *QUICK
+    scores = json.loads(cli("score", "mine.csv", "a.csv", "b.csv", *options)[1])
+    assert scores["ROUGE_L"] == pytest.approx(1)
+    assert scores["signatures"]["CIDEr"].endswith("df:a.csv+b.csv(2)")
+
+
 def test_a_paired_test_matches_images_by_id(refused):
     write_results("shuffled.json", sorted(RESULTS.items()))
     report = rlcap.score("results.json", "references.json", metrics="bleu", against="shuffled.json")

@@ -53,3 +53,19 @@ def test_errors_warnings_and_usage(cli, refused):
 def test_the_name_of_a_photograph(warm, scene_files, cli):
     shutil.copy(next((scene_files / "images").iterdir()), f"{ACTIVE}.png")
     assert_inert(cli("caption", warm.run, ".")[1])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("score ~$lock.csv c.jsonl", "put ./ before it"),
+        ("score r.json ~$lock.csv", "put ./ before it"),
+        ("evaluate run --output same --per-image ./same", "both name same"),
+        (f"evaluate run --output {'x' * 300}", "cannot use xxx"),
+        ("check nic policy.width=[", "policy.KEY=VALUE"),
+    ],
+    ids=range(5),
+)
+def test_odd_arguments_get_one_message(refused, arguments, message):
+    Path("c.jsonl").write_text('{"image": "a", "captions": "a"}')
+    assert message in refused(*arguments.split())

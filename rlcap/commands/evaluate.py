@@ -68,7 +68,7 @@ def evaluate(
     runs = open_runs(run, ensemble, policy)
     if runs[0].predicts_graphs:
         if decoder not in (Decoder(), Decoder(beam=1)) or any(
-            [per_graph, metrics, objects, perplexity, ranking]
+            [per_graph, metrics, objects, synonyms, perplexity, ranking]
         ):
             raise RlcapError(f"{run} predicts scene graphs, so it takes no option for captions")
         return _recalls(GraphRun(run), data, split, detector, checkpoint, hardware)
