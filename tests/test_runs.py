@@ -329,9 +329,17 @@ def test_what_moved_apart_is_named_once(project, tmp_path, cli, refused):
     assert "not the best of" in refused("train", child, "data=renamed", "init=parent/warm_start")
     assert cli("train", child, "data=renamed", "init=parent")[0] == 0
     assert_same_checkpoints(project / "runs/b/checkpoints", tmp_path / "expected")
+    assert "init cannot change" in refused("train", child, "init=parent")
     rlcap.resume("parent", data="renamed")
     for run in ("parent", "parent/warm_start", project / "runs/b"):
         assert Run(run).open_data().source == str(tmp_path / "renamed")
+
+
+@pytest.mark.parametrize("place", ["/" + "x" * 300, "\0"], ids=["unreadable", "no path"])
+def test_data_that_cannot_be_looked_for_is_asked_for(place, copy):
+    edit_config(copy, data=place)
+    with pytest.raises(RlcapError, match="give its new place"):
+        Run(copy).open_data()
 
 
 def test_features_are_compared_whole_where_both_sides_have_a_digest(tmp_path):

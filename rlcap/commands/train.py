@@ -152,10 +152,12 @@ def _same_terms(run: Run, reward: Rewards | None) -> dict[str, TermSpec] | None:
 
 
 def _init(run: Run, given: PathLike | None) -> str | None:
-    if run.config.get("init"):
-        return None if run.has_saved else run.find_init(given)
+    if run.config.get("init") and not run.has_saved:
+        return run.find_init(given)
     if given:
-        raise RlcapError(f"{run.folder} was started without init=, so init cannot change")
+        raise RlcapError(
+            f"{run.folder} needs no other run now, and init cannot change; leave it out"
+        )
     return None
 
 

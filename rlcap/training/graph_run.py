@@ -16,7 +16,8 @@ class GraphRun(Run):
             raise RlcapError(
                 f"{folder} predicts no scene graphs; `rlcap train policy=imp` makes one"
             )
-        self.labels = Labels(**self._manifest["labels"])
+        labels = self._manifest["labels"]
+        self.labels = Labels(labels["classes"], labels["predicates"])
 
     @property
     def reads_grid(self) -> bool:

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from rlcap.folders import PathLike
+
 
 def likely_places(recorded: str, run: Path, mark: str | None) -> Iterator[Path]:
     """Folders that stand to `run` as `recorded` may have, nearest first. The caller checks each.
@@ -16,6 +18,10 @@ def likely_places(recorded: str, run: Path, mark: str | None) -> Iterator[Path]:
     tails = [names[start:] for start in range(len(names) + bool(mark))]
     for above in (run, *run.parents):
         for place in (above.joinpath(*tail) for tail in tails):
-            # Unlike Path's, this says no to a folder that may not be read.
-            if place not in (run, path) and os.path.exists(place / (mark or ".")):  # noqa: PTH110
+            if place not in (run, path) and is_there(place / (mark or ".")):
                 yield place
+
+
+def is_there(path: PathLike) -> bool:
+    """Unlike `Path.exists`, this says no to what may not be read, such as another user's home."""
+    return os.path.exists(path)  # noqa: PTH110

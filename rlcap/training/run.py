@@ -34,7 +34,7 @@ from rlcap.training.data_traits import DataTraits
 from rlcap.training.durable import make_folder, save_text, saving, writing_to
 from rlcap.training.job import Job, PolicyLike, find_policy, with_defaults
 from rlcap.training.locking import locked, never_began, require_unclaimed, resume_command
-from rlcap.training.moved import likely_places
+from rlcap.training.moved import is_there, likely_places
 from rlcap.training.run_files import CONFIG, MANIFEST, UNSAVED, damaged
 
 logger = logging.getLogger(__name__)
@@ -169,7 +169,7 @@ class Run:
 
     @property
     def predicts_graphs(self) -> bool:
-        return "labels" in self._manifest
+        return bool(self._manifest.get("labels"))
 
     @property
     def answers_questions(self) -> bool:
@@ -244,20 +244,20 @@ class Run:
 
     def find_data(self) -> Dataset:
         """The run's data, wherever it has gone, or else whatever now lies in its place."""
-        in_its_place: Dataset | RlcapError
+        in_its_place: Dataset | Exception
         try:
             if self.was_trained_on(in_its_place := open_data(self.data)):
                 return in_its_place
-        except RlcapError as error:
+        except (RlcapError, OSError, ValueError) as error:
             in_its_place = error
         for place in self._other_data_places():
-            with suppress(RlcapError):
+            with suppress(RlcapError, OSError):
                 if self.was_trained_on(dataset := open_data(place)):
                     logger.info(f"The data of {self.folder} is now {dataset.source}.")
                     return dataset
         if isinstance(in_its_place, Dataset):
             return in_its_place
-        if Path(self.data).exists():
+        if is_there(self.data):
             raise in_its_place
         raise RlcapError(
             f"{self.folder} was trained on the data {self.data}, which does not exist; if it has "
@@ -323,7 +323,7 @@ class Run:
 
 
 def _best_digest(run: Path) -> str | None:
-    if not (path := run / "checkpoints" / "best.safetensors").is_file():
+    if not is_there(path := run / "checkpoints" / "best.safetensors") or not path.is_file():
         return None
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]

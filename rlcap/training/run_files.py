@@ -53,6 +53,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     if manifest["format_version"] > FORMAT_VERSION:
         raise RlcapError(f"the run {folder} is from a newer rlcap; upgrade to open it")
     _require_shape(manifest, _MANIFEST_SHAPE, path)
+    _require_shape(manifest, {"feature_sizes": {"pooled": int}}, path)
     return manifest
 
 
@@ -108,7 +109,7 @@ def damaged(path: Path, problem: object) -> RlcapError:
 
 
 def _require_shape(value: Any, shape: Any, path: Path, place: str = "") -> None:
-    kind = type(shape) if isinstance(shape, dict | list) else shape
+    kind: Any = type(shape) if isinstance(shape, dict | list) else shape
     if not isinstance(value, kind):
         problem = "is missing" if value is None else f"cannot be of type {type(value).__name__}"
         raise damaged(path, f"{place[1:] or 'its content'} {problem}")
