@@ -83,6 +83,16 @@ def test_tables_as_people_save_them(text):
     assert [one.columns for one in examples] == [{}, {}]
 
 
+def test_a_flickr_line_is_no_header():
+    caption = "A logo , photo , text , and more"
+    assert captions(save("c.csv", f"a.jpg#0 {caption}")) == {"a.jpg": [caption]}
+
+
+def test_json_below_a_comment_is_refused_as_json():
+    with pytest.raises(RlcapError, match="line 1, column 1: not valid JSON"):
+        read(save("c.jsonl", '// Exported\n{"file_name": "a.jpg", "text": "x"}'))
+
+
 def test_kaggles_flickr30k_has_loose_quotes_and_a_short_row(caplog):
     rows = '1.jpg| 0| " Stop says a sign', '1.jpg| 1| A 5 " nail', "1.jpg| 2   A dog , wet ."
     [one] = read(save("results.csv", "\n".join(["image_name| comment_number| comment", *rows])))
@@ -105,6 +115,7 @@ def test_a_stray_quote_swallows_no_row(names):
         ("image,caption,,\na.jpg,A dog, running,", "line 2: there are 3 cells"),
         ('image,caption\na.jpg,"A\ndog"\nb.jpg,', "line 4: b.jpg has no captions"),
         ("image,caption\n,A dog", 'line 2: "image" is empty'),
+        ("image\na.jpg", 'no caption column among "image"'),
         ("image,caption\n", "holds no captions"),
         ("image,caption,text\na.jpg,x,y", 'any of "caption", "text"; .* --caption-column'),
         ("image,label\na.jpg,dog", 'no caption column among "image", "label"'),
@@ -347,7 +358,7 @@ EXAMPLES = [Example("x/café.jpg", 123, ["x"]), Example("b.jpg", "007", ["x"])]
     "text",
     [
         '[{"image_id": 123.0, "caption": "NA", "text": "x"}, {"image": "b.jpg", "caption": ""}]',
-        '{"ImageId": "123", "Caption": "NA"}\n{"ImageId": "007", "Caption": ""}',
+        '{"ImageId": "123", "Caption": " NA\xa0"}\n{"ImageId": "007", "Caption": ""}',
         "Run 3\nImage ID;Prediction\n123.0;NA\n007;",
         normalize("NFD", "file_name\ttext\nphotos\\café.jpg\tNA\nb.jpg"),
     ],

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from rlcap.data.columns import PHOTOGRAPH_NAME, Reading, Table
+from rlcap.data.columns import PHOTOGRAPH_NAME, PHOTOGRAPH_SUFFIX, Reading, Table
 from rlcap.data.csv_files import read_csv
 from rlcap.data.example import Example, Placed
 from rlcap.data.fields import read_split, require, require_id, tidy_text
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 _NATIVE_KEYS = ("image", "image_id", "captions", "split", "graphs")
 _QUESTION_KEYS = ("question", "answers", "question_id")
-_FLICKR_START = re.compile(r"\s*+[^\t\n]+#\d+\t")
+_FLICKR_START = re.compile(rf"\s*+[^\t\n]+(?:#\d+\t|{PHOTOGRAPH_SUFFIX}#\d+ +[^ ,;|])")
 _FLICKR_NAME = re.compile(r"#\d++(?:\s++|$)")
 
 

@@ -43,7 +43,8 @@ def read_csv(text: str, path: Path, reading: Reading, usual: Sequence[str] = ())
         for delimiter in _DELIMITERS:
             names = [name for name in _cells(lines[index], delimiter) if name]
             usual_names = sum(bool(known.fullmatch(plain_name(name))) for name in names)
-            if len(names) > 1 and (usual_names, len(names)) > best:
+            may_head = len(names) > 1 or (is_table and usual_names)
+            if may_head and (usual_names, len(names)) > best:
                 best, header = (usual_names, len(names)), (index, delimiter)
         if best[0] > 1:
             break

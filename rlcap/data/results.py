@@ -8,7 +8,7 @@ from unicodedata import normalize
 from rlcap.data.columns import CAPTION, IMAGE, IMAGE_ID, Reading, Table
 from rlcap.data.csv_files import read_csv
 from rlcap.data.example import Example, Question
-from rlcap.data.fields import plain_id, require, require_id, within_limit
+from rlcap.data.fields import plain_id, require, require_id, tidy_text, within_limit
 from rlcap.errors import RlcapError, name_some
 from rlcap.text.files import is_json, parse_json_values, placed_records, read_text
 
@@ -62,7 +62,7 @@ def read_results(
         by_file = isinstance(record, dict) and "image" in record and key not in record
         name = _known(require_id(record, "image" if by_file else key, place), index_of, place)
         names.append(name if name in index_of else PurePosixPath(name).name or name)
-        captions.append(within_limit(require(record, caption, place, str), place))
+        captions.append(tidy_text(require(record, caption, place, str), place))
 
     if unknown := [name for name in names if name not in index_of]:
         raise RlcapError(

@@ -56,6 +56,8 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def is_json(text: str, path: Path) -> bool:
     """A table's title or a photograph's name may start with a bracket too."""
+    if path.suffix.lower() in (".json", ".jsonl") and re.match(r"\s*(?:```|// |/\*)", text):
+        return True  # So that the error speaks of JSON.
     is_plain = path.suffix.lower() in (".csv", ".tsv", ".txt")
     return bool(re.match(r'\s*[\[{]\s*["\[\]{}]' if is_plain else r"\s*[\[{]", text))
 
