@@ -109,7 +109,8 @@ class Icp:
 
         torch.manual_seed(SEED)
         model = setup(self.options).to(self._device)
-        model.register_forward_hook(self._note_length)
+        # Its PPO copies the model, and would copy all our features along with a bound method.
+        model.register_forward_hook(lambda *call: self._note_length(*call))
         return model
 
     @cached_property

@@ -103,8 +103,9 @@ class _Child:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._process.kill()
-        self._process.join()
+        self._pipe.close()
+        self._process.join(5)
+        self._process.kill()  # It may still be setting up, if the other side failed.
 
     def send(self, method: str, *arguments: Any) -> None:
         self._pipe.send((method, arguments))
@@ -123,7 +124,10 @@ class _Child:
 def _serve(pipe: Connection, runner: "_Runner") -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Peers print, and the output is one table.
     while True:
-        method, arguments = pipe.recv()
+        try:
+            method, arguments = pipe.recv()
+        except EOFError:
+            return
         pipe.send(getattr(runner, method)(*arguments))
 
 

@@ -211,7 +211,12 @@ class GeneratingLearner(PlainLearner):
             for name in each[0]
         }
         whole = language.model.generate(
-            **inputs, do_sample=True, top_k=0, max_new_tokens=MAX_LENGTH, eos_token_id=end
+            **inputs,
+            do_sample=True,
+            top_k=0,
+            max_new_tokens=MAX_LENGTH,
+            eos_token_id=end,
+            suppress_tokens=list(self._policy.vocabulary.banned),
         )
         tokens = whole[:, inputs["input_ids"].shape[1] :]
         is_over = F.pad(tokens == end, (1, -1)).cumsum(1) > 0

@@ -40,8 +40,8 @@ class Recipe(NamedTuple):
 
 _RECIPES = {
     "xe/nic": Recipe("nic", "xe", {}, 5, "xe"),
-    "scst/nic/greedy": Recipe("nic", "scst", _GREEDY, 9, "self_critical", 4),
-    "scst/nic/leave_one_out": Recipe("nic", "scst", {}, 9, "structure", 4),
+    "scst/nic/greedy": Recipe("nic", "scst", _GREEDY, 7, "self_critical", 4),
+    "scst/nic/leave_one_out": Recipe("nic", "scst", {}, 7, "structure", 4),
     "mixer/nic": Recipe("nic", "mixer", {}, 3),
     "pg/nic": Recipe("nic", "pg", {}, 1),
     "grpo/nic": Recipe("nic", "grpo", {}, 3),
