@@ -113,7 +113,12 @@ def parse_label(value: Any, place: str) -> str | None:
 
 def is_number(value: Any) -> bool:
     """Not NaN, and not so large that a float32 could not hold it."""
-    return isinstance(value, Real) and not isinstance(value, bool) and abs(value) < 1e30
+    return (
+        isinstance(value, Real)
+        and not isinstance(value, bool)
+        and value < 1e30
+        and not value < -1e30
+    )
 
 
 def is_whole(value: Any) -> bool:
