@@ -171,6 +171,14 @@ def test_every_orientation_comes_out_upright(suffix, tmp_path):
         assert image_size(path) == (8, 4)
 
 
+@pytest.mark.parametrize("suffix", ["png", "webp"])
+def test_damaged_exif_does_not_spoil_the_picture(suffix, tmp_path):
+    path = tmp_path / f"a.{suffix}"
+    Image.fromarray(COLOUR).save(path, exif=b"Exif\0\0not a TIFF header", lossless=True)
+    np.testing.assert_array_equal(open_image(path), COLOUR)
+    assert image_size(path) == (8, 4)
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "gif", "tif", "bmp"])
 @given(place=st.floats(0, 0.9), byte=st.integers(0, 255))

@@ -5,6 +5,8 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
+from io import BytesIO
 from math import prod
 from pathlib import Path
 from tokenize import TokenError
@@ -19,6 +21,7 @@ from rlcap.data.locating import locate_feature_files
 from rlcap.errors import RlcapError
 from rlcap.folders import stamp
 
+_LONGEST_HEADER = 10_000
 NUMPY_DAMAGE = (
     *(OSError, ValueError, TypeError, EOFError, SyntaxError, TokenError),
     *(zipfile.BadZipFile, zlib.error, RuntimeError),
@@ -33,7 +36,8 @@ class FeatureFolder:
         return str(self.folder)
 
     def locate(self, examples: Sequence[Example]) -> list["_File | None"]:
-        return [path and _File(path) for path in locate_feature_files(examples, self.folder)]
+        paths = locate_feature_files(examples, self.folder)
+        return [_File(path) if path else None for path in paths]
 
 
 @dataclass(slots=True)
@@ -48,16 +52,16 @@ class _File:
 
     def width(self) -> int:
         with self._opened() as (file, size):
-            is_first_version = npy.read_magic(file) == (1, 0)
-            read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-            shape, _, dtype = read(file)
-            if dtype.hasobject or size < file.tell() + prod(shape) * dtype.itemsize:
-                raise ValueError("pickled or cut short")
+            shape, _, dtype = _read_header(file)
+            if size < file.tell() + prod(shape) * dtype.itemsize:
+                raise ValueError("cut short")
         return width_of(shape, dtype, self)
 
     def read(self) -> np.ndarray:
         with self._opened() as (file, _):
-            return as_rows(npy.read_array(file, allow_pickle=False), self)
+            shape, is_fortran, dtype = _read_header(file)
+            values = np.frombuffer(file.read(prod(shape) * dtype.itemsize), dtype)
+            return as_rows(values.reshape(shape, order="F" if is_fortran else "C"), self)
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[IO[bytes], int]]:
@@ -82,3 +86,19 @@ class _File:
         if len(candidates) != 1:
             raise RlcapError(f'{self} holds the arrays {list(keys)}; name the features "features"')
         return candidates[0]
+
+
+def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    is_first_version = npy.read_magic(file) == (1, 0)
+    length = file.read(2 if is_first_version else 4)
+    text = file.read(min(int.from_bytes(length, "little"), _LONGEST_HEADER))
+    return _parse_header(length + text, is_first_version)
+
+
+@lru_cache(256)  # Parsing takes longer than reading a vector, and most files have the same header.
+def _parse_header(header: bytes, is_first_version: bool) -> tuple[tuple[int, ...], bool, np.dtype]:
+    parse = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    shape, is_fortran, dtype = parse(BytesIO(header))
+    if dtype.hasobject:
+        raise ValueError("pickled")
+    return shape, is_fortran, dtype

@@ -51,8 +51,9 @@ def as_rows(array: np.ndarray, place: object) -> np.ndarray:
 
 
 def finite(values: np.ndarray, place: object) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        values = values.astype(np.float32, copy=False)
+    if values.dtype != np.float32:
+        with np.errstate(over="ignore"):
+            values = values.astype(np.float32)
     if not np.isfinite(values).all():
         raise RlcapError(f"{place} holds NaN or infinite values")
     return values

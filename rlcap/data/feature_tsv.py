@@ -89,7 +89,7 @@ class _Line:
         elif _decoded_size(boxes) != int(count) * 4 * _FLOAT.itemsize:
             self.problem = f"the boxes are not those of {int(count)} regions, as float32 in base64"
         elif len(features) % 4 or _decoded_size(features) % (int(count) * _FLOAT.itemsize):
-            self.problem = f"the features are cut short, or not those of {int(count)} regions"
+            self.problem = f"the features are cut short or damaged; expected {int(count)} regions"
         else:
             field = text.rindex(b"\t", 0, len(text.rstrip())) + 1
             self.offset, self.length = start + text.index(features[:8], field), len(features)
@@ -112,7 +112,7 @@ def _index(path: Path, bar: tqdm) -> Iterator[tuple[str, _Line]]:
     if not any_is_sound:
         raise RlcapError(
             f"{path} has no whole line of bottom-up-attention features: {_COLUMNS}, the last two "
-            "as float32 in base64, with tabs between them, in ASCII or UTF-8"
+            "as float32 in base64, in that order with tabs between them, in ASCII or UTF-8"
         )
 
 

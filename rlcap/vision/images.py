@@ -1,10 +1,11 @@
 """Opening photographs."""
 
 import hashlib
+import struct
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,16 +20,22 @@ T = TypeVar("T")
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"})
 _RUN_GHOSTSCRIPT = ("EPS", "IPTC")  # Pillow goes by content, so a .jpg could be one of these.
 _WHOLE_ENDINGS = (b"\xff\xd9", b"IEND\xaeB`\x82")  # Of a JPEG and of a PNG.
+_BAD_EXIF = (SyntaxError, TypeError, ValueError, struct.error)  # A viewer shows these all the same.
 
 # Pillow's own limit is lower than ours, and has no setting but this one.
 Image.MAX_IMAGE_PIXELS = IMAGE_PIXELS
 warnings.simplefilter("error", Image.DecompressionBombWarning)
+# These are about damaged metadata, and name no file.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")
 
 
 def open_image(path: Path) -> Image.Image:
     """Read a photograph as a viewer shows it: upright, in RGB, white where transparent."""
     with _opened(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
+        image.load()
+        with suppress(*_BAD_EXIF):
+            ImageOps.exif_transpose(image, in_place=True)
+        image.info.pop("exif", None)
         if image.mode[0] in "IF":  # Pillow would clip these to white instead of scaling.
             image = _in_eight_bits(image)
         if image.has_transparency_data:
@@ -42,8 +49,10 @@ def image_size(path: Path) -> tuple[int, int]:
     with _opened(path) as stored:
         if stored.format == "TIFF":  # Pillow turns these itself, as it loads them.
             stored.load()
-        lies_on_its_side = stored.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return stored.size[::-1] if lies_on_its_side else stored.size
+        with suppress(*_BAD_EXIF):
+            if stored.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):  # On its side.
+                return stored.height, stored.width
+        return stored.size
 
 
 def check_image(path: Path, decode: bool) -> str:
