@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from rlcap.data.features import Batch
-from rlcap.decoding.sampling import draw
+from rlcap.decoding.sampling import draw, likeliest
 from rlcap.envs import CaptionVectorEnv
 from rlcap.modeling.policy import Policy
 from rlcap.modeling.prefix_tree import PrefixTree
@@ -116,8 +116,7 @@ def play(
         probabilities = tree.probabilities()
         chosen = draw(probabilities, nodes, noise[live, time])
         if is_greedy is not None:
-            best = is_greedy[live]
-            chosen[best] = probabilities.index_select(0, nodes[best]).argmax(1)
+            chosen = likeliest(probabilities)[nodes].where(is_greedy[live], chosen)
         actions = torch.zeros_like(owners).index_put_((live,), chosen)
         observation, rewards, terminated, _, info = env.step(actions)
         if terminated[0]:

@@ -37,6 +37,11 @@ def draw(probabilities: Tensor, rows: Tensor, noise: Tensor) -> Tensor:
     return block * width + _invert(blocks[rows, block], noise[:, 1:])
 
 
+def likeliest(scores: Tensor) -> Tensor:
+    """`argmax(1)`, for which NumPy takes a tenth of PyTorch's time on a CPU."""
+    return torch.from_numpy(scores.numpy().argmax(1)) if scores.is_cpu else scores.argmax(1)
+
+
 def _invert(masses: Tensor, uniform: Tensor) -> Tensor:
     cumulative = masses.cumsum(1)
     found = torch.searchsorted(cumulative, uniform * cumulative[:, -1:], right=True)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from rlcap.modeling.products import Product
 from rlcap.modeling.unroll import Unroll, at_least_float32, for_products
 from rlcap.text.vocabulary import Vocabulary
 
@@ -60,8 +61,8 @@ class LinearHead(Head):
     def forward(self, outputs: Tensor) -> Tensor:
         if torch.is_grad_enabled():
             return torch.addmm((self.bias + self.ban).to(outputs), outputs, self.weight)
-        weight, bias = self._operands()
-        return torch.addmm(bias, outputs.to(weight.dtype), weight)
+        product = self._product()
+        return product(outputs.detach().to(product.weight.dtype))
 
     def log_probs(
         self,
@@ -71,13 +72,13 @@ class LinearHead(Head):
         temperature: float = 1.0,
         known: Sequence[Tensor] | None = None,
     ) -> Tensor:
-        softmax = _ChunkedSoftmax(*self._operands(), outputs, temperature, known)
+        softmax = _ChunkedSoftmax(self._product(), outputs, temperature, known)
         return _LogProbs.apply(outputs, self.weight, self.bias, rows, actions, softmax)
 
-    def _operands(self) -> tuple[Tensor, Tensor]:
-        def make() -> tuple[Tensor, Tensor]:
+    def _product(self) -> Product:
+        def make() -> Product:
             weight = for_products(self.weight)
-            return weight, (self.bias + self.ban).detach().to(weight)
+            return Product(weight.T, (self.bias + self.ban).detach().to(weight))
 
         return (Unroll.current() or Unroll()).remember(self, make)
 
@@ -104,12 +105,12 @@ class _ChunkedSoftmax:
 
     def __init__(
         self,
-        weight: Tensor,
-        bias: Tensor,
+        product: Product,
         outputs: Tensor,
         temperature: float,
         known: Sequence[Tensor] | None,
     ) -> None:
+        weight, bias = product.weight.T, product.bias
         self.weight, self.bias, self.temperature = weight, bias, temperature
         self.outputs = outputs.detach().to(weight.dtype)
         self.chunk_rows = max(MOST_PROBABILITIES // len(bias), 1)

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from rlcap.modeling.products import Product
 from rlcap.modeling.unroll import Unroll, at_least_float32, for_products
 
 # Takes every step's inputs and output gradients, and gives the parameters' gradients.
@@ -29,17 +29,18 @@ class Linear(nn.Linear):
         unroll = Unroll.current()
         if unroll is None:
             return super().forward(input)
-        weight, bias, tape = unroll.remember(self, self._begin)
-        input = input.to(weight.dtype)
-        return tape.record(F.linear(input.detach(), weight, bias), input, weight)
+        product, tape = unroll.remember(self, self._begin)
+        input = input.to(product.weight.dtype)
+        return tape.record(product(input.detach()), input, product.weight)
 
-    def _begin(self) -> tuple[Tensor, Tensor | None, "_Tape"]:
+    def _begin(self) -> tuple[Product, "_Tape"]:
         bias = None if self.bias is None else for_products(self.bias)
 
         def differentiate(inputs: Tensor, gradients: Tensor) -> tuple[Tensor | None, ...]:
             return gradients.T @ inputs, None if bias is None else gradients.sum(0)
 
-        return for_products(self.weight), bias, _Tape(differentiate, self.weight, self.bias)
+        product = Product(for_products(self.weight), bias)
+        return product, _Tape(differentiate, self.weight, self.bias)
 
 
 class WordLinear(Linear):
@@ -103,7 +104,8 @@ class _WordTable:
             for_weight = by_word.T @ vectors[words].to(weight.dtype)
             return for_weight, None if bias is None else by_word.sum(0), for_vectors
 
-        self._project = lambda words: F.linear(vectors[words].to(weight.dtype), weight, bias)
+        product, _ = unroll.remember(layer, layer._begin)
+        self._project = lambda words: product(vectors[words].to(weight.dtype))
         self._tape = _Tape(differentiate, layer.weight, layer.bias, embeddings)
         self._slots = torch.full((len(vectors),), -1, device=vectors.device)
         self._outputs = weight.new_empty(256, len(weight))
