@@ -43,8 +43,7 @@ class Bleu(Metric):
 def _count(candidates: Candidates) -> Array:
     """Rows: the clipped matches of each order, the n-grams of each, the closest length."""
     xp = candidates.corpus.xp
-    own = xp.astype(candidates.own_counts, xp.float32)
-    most = xp.astype(xp.max(candidates.reference_counts, axis=2), xp.float32)
+    own, most = candidates.own_counts, xp.max(candidates.reference_counts, axis=2)
     matched = xp.round((xp.minimum(own, most) / own.clip(min=1)).sum(1))
     # One key orders references by distance and, among equals, puts the shorter first.
     lengths = candidates.reference_lengths

@@ -3,10 +3,10 @@
 import numpy as np
 
 from rlcap.errors import RlcapError
-from rlcap.rewards.corpus import Array, Candidates, Corpus, by_cost, count_own_ngrams
+from rlcap.rewards.corpus import Array, Candidates, Corpus, by_cost, in_parallel
 from rlcap.rewards.frequencies import DocumentFrequencies
 from rlcap.rewards.metric import Metric
-from rlcap.rewards.ngrams import ORDERS
+from rlcap.rewards.ngrams import ORDERS, count_ngrams
 
 _SIGMA = 6.0
 
@@ -27,21 +27,15 @@ class CiderD(Metric):
         self.signature = f"CIDEr-D|{corpus.signature}|df:{corpus.documents_name}({documents})"
         self._corpus = corpus
         self._frequencies = DocumentFrequencies(corpus)
-        xp = corpus.xp
         self._inverse_norms = corpus.array(np.zeros((ORDERS, len(corpus.lengths)), np.float32))
-        for references in by_cost(corpus.lengths**2):
-            words = corpus.gather(references)
-            squares = self._frequencies.weigh(words) ** 2
-            inverse_norms = self._inverse_norm(squares, count_own_ngrams(words, xp))
-            self._inverse_norms[:, corpus.array(references)] = inverse_norms
+        in_parallel(self._note_norms, by_cost(4 * corpus.lengths**2))
 
     def __call__(self, candidates: Candidates) -> Array:
         return candidates.measure(self._measure)
 
     def _measure(self, candidates: Candidates) -> Array:
         corpus, xp = self._corpus, self._corpus.xp
-        own = xp.astype(candidates.own_counts, xp.float32)
-        theirs = xp.astype(candidates.reference_counts, xp.float32)
+        own, theirs = candidates.own_counts, candidates.reference_counts
         squares = self._frequencies.weigh(candidates.words) ** 2
 
         per_place = squares / own.clip(min=1)
@@ -53,7 +47,14 @@ class CiderD(Metric):
         )
         gaps = candidates.lengths - candidates.reference_lengths
         total = (cosines.sum(0) * xp.exp(gaps**2 / (-2 * _SIGMA**2))).sum(0)
-        return total * (10 / ORDERS) / corpus.array(corpus.counts[candidates.examples])
+        return total * (10 / ORDERS) / corpus.array(corpus.counts[candidates.examples], xp.float32)
+
+    def _note_norms(self, references: np.ndarray) -> None:
+        corpus = self._corpus
+        words = corpus.gather(references)
+        counts = count_ngrams((words[:, None] == words[None]) & (words >= 0), corpus.xp)
+        squares = self._frequencies.weigh(words) ** 2
+        self._inverse_norms[:, corpus.array(references)] = self._inverse_norm(squares, counts)
 
     def _inverse_norm(self, squared_weights: Array, counts: Array) -> Array:
         # Where a norm is 0 the product is too, so any finite factor gives the 0 that is due.

@@ -5,7 +5,9 @@ NumPy arrays on a CPU, where small operations are quicker and scoring need not i
 Captions run along the last axis, which keeps the innermost loops long.
 """
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -14,38 +16,15 @@ from typing import Any
 import numpy as np
 
 from rlcap.rewards.ngrams import ORDERS, count_ngrams
-from rlcap.text.tokenizer import TOKENIZER, tokenize
+from rlcap.text.tokenizer import TOKENIZER
+from rlcap.text.word_ids import END, Lexicon, WordIds
 
 Array = Any  # A NumPy array or a torch tensor, as the corpus's `xp` says.
 
-END = 0
-UNKNOWN = 1  # No reference holds this id, so it matches nothing.
 NO_WORD = -1
 NO_REFERENCE_WORD = -2
 
 _MOST_COMPARISONS = 1 << 22
-
-
-class Lexicon(dict[str, int]):
-    """The rewards' own word ids. A new word gets the next one, so none is ever unknown."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.spellings = ["<end>", "<unk>"]
-
-    def __missing__(self, word: str) -> int:
-        self[word] = len(self.spellings)
-        self.spellings.append(word)
-        return self[word]
-
-    def encode(self, captions: Iterable[Sequence[str]]) -> tuple[np.ndarray, np.ndarray]:
-        """The ids of all captions in one flat array, and each caption's length."""
-        ids: list[int] = []
-        ends = [0]
-        for words in captions:
-            ids += map(self.__getitem__, words)
-            ends.append(len(ids))
-        return np.array(ids, np.int32), np.diff(ends)
 
 
 class Corpus:
@@ -63,7 +42,9 @@ class Corpus:
         documents: Sequence[int] | None = None,
         documents_name: str = "references",
         device: Any = None,
+        read: WordIds | None = None,
     ) -> None:
+        """`read` has the words of all the references, if they have been read already."""
         self.texts = references
         self.end_token = end_token
         self.documents = np.arange(len(references)) if documents is None else np.array(documents)
@@ -76,17 +57,19 @@ class Corpus:
 
             self.xp = array_api_compat.torch
 
-        self.lexicon = Lexicon()
-        words, lengths = self.lexicon.encode(map(tokenize, chain.from_iterable(references)))
+        read = read or Lexicon().read(chain.from_iterable(references))
+        self.lexicon, words, lengths = read.lexicon, read.ids, read.lengths
         if end_token:
             words, lengths = np.insert(words, lengths.cumsum(), END), lengths + 1
         # One more, empty, reference pads the examples that have fewer than their batch-mates.
         self.words = np.append(words, np.int32(NO_REFERENCE_WORD))
         self.lengths = np.append(lengths, 0)
         self.counts = np.array([len(texts) for texts in references])
-        self._starts = self.lengths.cumsum() - self.lengths
-        self._firsts = self.counts.cumsum() - self.counts
-        self.longest = np.maximum.reduceat(lengths, self._firsts)
+        self.starts = self.lengths.cumsum() - self.lengths
+        """Where each reference begins in `words`."""
+        self.firsts = self.counts.cumsum() - self.counts
+        """Each example's first reference."""
+        self.longest = np.maximum.reduceat(lengths, self.firsts)
         self._device_words = self.array(self.words)
 
     def array(self, values: Any, dtype: Any = None) -> Array:
@@ -97,21 +80,22 @@ class Corpus:
         """[references, examples]"""
         counts = self.counts[examples]
         place = np.arange(counts.max())[:, None]
-        return np.where(place < counts, self._firsts[examples] + place, len(self.lengths) - 1)
+        return np.where(place < counts, self.firsts[examples] + place, len(self.lengths) - 1)
 
-    def gather(self, reference_ids: np.ndarray) -> Array:
+    def gather(self, reference_ids: np.ndarray, depth: int = ORDERS) -> Array:
         """The padded words of some references, [words, *reference_ids.shape]."""
         lengths = self.lengths[reference_ids]
-        place = self.xp.arange(max(int(lengths.max()), ORDERS), device=self.device)
+        place = self.xp.arange(max(int(lengths.max()), depth), device=self.device)
         place = place.reshape(-1, *[1] * reference_ids.ndim)
-        flat = place + self.array(self._starts[reference_ids])
-        return self._device_words[self.xp.where(place < self.array(lengths), flat, -1)]
+        flat = place + self.array(self.starts[reference_ids])
+        return self._device_words.take(self.xp.where(place < self.array(lengths), flat, -1))
 
     def candidates(
         self, captions: Sequence[str], examples: Any = None, ended: Any = True
     ) -> "Candidates":
         """Captions given as text, by default one for each example."""
-        ids, lengths = self.lexicon.encode(map(tokenize, captions))
+        read = self.lexicon.read(captions)
+        ids, lengths = read.ids, read.lengths
         words = np.full((len(captions), max(lengths.max() + self.end_token, ORDERS)), NO_WORD)
         words[np.arange(words.shape[1]) < lengths[:, None]] = ids
         if self.end_token:
@@ -144,11 +128,11 @@ class Candidates:
     @cached_property
     def _pieces(self) -> list[tuple[np.ndarray, "Candidates"]]:
         longest = np.maximum(self.corpus.longest[self.examples], self.most_words)
-        groups = list(by_cost(longest**2 * self.corpus.counts[self.examples]))
-        if len(groups) == 1:
+        costs = longest**2 * self.corpus.counts[self.examples]
+        if len(costs) == 1 or costs.max() * len(costs) <= _MOST_COMPARISONS:
             return []
         pieces = []
-        for rows in groups:
+        for rows in by_cost(costs):
             depth = max(self.most_words[rows].max(), ORDERS)
             words = self.corpus.xp.take(self.words[:depth], self.corpus.array(rows), axis=1)
             piece = Candidates(self.corpus, words, self.examples[rows], self.most_words[rows])
@@ -173,24 +157,36 @@ class Candidates:
         """[references, captions], and 0 where an example has fewer references."""
         return self.corpus.array(self.corpus.lengths[self.reference_ids])
 
-    @cached_property
+    @property
     def equal_words(self) -> Array:
         """[reference words, caption words, references, captions]"""
-        return self.corpus.gather(self.reference_ids)[:, None] == self.words[None, :, None]
+        return self._equal_words[:, :, 1:]
 
-    @cached_property
+    @property
     def reference_counts(self) -> Array:
         """How often the n-gram at each place is in each reference: [4, words, refs, captions]."""
-        return count_ngrams(self.equal_words, self.corpus.xp)
+        return self._counts[:, :, 1:]
+
+    @property
+    def own_counts(self) -> Array:
+        """And in its own caption: [4, words, captions]."""
+        return self._counts[:, :, 0]
 
     @cached_property
-    def own_counts(self) -> Array:
-        return count_own_ngrams(self.words, self.corpus.xp)
+    def _equal_words(self) -> Array:
+        """Each caption stands before its references, so that one comparison serves for both."""
+        corpus, words = self.corpus, self.words
+        references = corpus.gather(self.reference_ids, len(words))
+        xp, own = corpus.xp, corpus.xp.full_like(references[:, :1], NO_REFERENCE_WORD)
+        own[: len(words), 0] = xp.where(words < 0, NO_REFERENCE_WORD, words)
+        texts = xp.concat([own, references], axis=1)
+        # With real copies in place of broadcasting, the innermost loop is several times as long.
+        return texts[:, None] == xp.tile(words[:, None], (1, texts.shape[1], 1))
 
-
-def count_own_ngrams(words: Array, xp: Any) -> Array:
-    """How often the n-gram at each place is in its own caption: [4, words, captions]."""
-    return count_ngrams((words[:, None] == words[None]) & (words >= 0), xp)
+    @cached_property
+    def _counts(self) -> Array:
+        xp = self.corpus.xp
+        return xp.astype(count_ngrams(self._equal_words, xp), xp.float32)
 
 
 def by_cost(costs: np.ndarray) -> Iterator[np.ndarray]:
@@ -201,3 +197,9 @@ def by_cost(costs: np.ndarray) -> Iterator[np.ndarray]:
         size = max(_MOST_COMPARISONS // max(int(costs[order[start]]), 1), 1)
         yield order[start : start + size]
         start += size
+
+
+def in_parallel(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """For work on large arrays, during which NumPy lets other threads run."""
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        return list(pool.map(function, items))

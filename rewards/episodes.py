@@ -15,10 +15,11 @@ from rlcap.data.example import Example
 from rlcap.data.features import Features
 from rlcap.errors import RlcapError
 from rlcap.graphs.asg import Graph
-from rlcap.rewards.corpus import END, NO_WORD, UNKNOWN, Candidates, Corpus
+from rlcap.rewards.corpus import NO_WORD, Candidates, Corpus
 from rlcap.rewards.ngrams import ORDERS
 from rlcap.text.tokenizer import tokenize
 from rlcap.text.vocabulary import Vocabulary, WordVocabulary
+from rlcap.text.word_ids import END, UNKNOWN
 
 INPUTS = (
     "captions",
@@ -68,6 +69,7 @@ class Setting:
             documents=self.data.split("train").tolist(),
             documents_name="train",
             device=None if self.device.type == "cpu" else self.device,
+            read=self.data.words,
         )
 
     @cached_property
@@ -164,7 +166,7 @@ class Episodes:
         actions = self.actions
         if actions.shape[1] < ORDERS:
             actions = torch.nn.functional.pad(actions, (0, ORDERS), value=-1)
-        words = self.setting.word_ids[corpus.array(actions.T.contiguous())]
+        words = self.setting.word_ids.take(corpus.array(actions).T)
         words[0] = corpus.xp.where(words[0] == END, NO_WORD, words[0])  # Silence earns nothing.
         return Candidates(corpus, words, examples, np.full(len(examples), len(words)))
 

@@ -8,33 +8,54 @@ _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - (1 << 64)  # Fibonacci hashing, as a signed
 
 
 class KeyTable:
-    """Gives each key's place among some sorted keys, and their number for any other key.
+    """A value for each of some distinct 64-bit keys, and `default` for any other.
 
-    A binary search would miss the cache at most of its steps. So keys are hashed into slots,
-    and only the few that lost their slot to another key are searched for.
+    A binary search would miss the cache at most of its steps, and probing needs a loop. So this
+    is a perfect hash (Belazzougui, Botelho and Dietzfelbinger 2009): keys fall into buckets, and
+    each bucket has a multiplier that sends all of its keys to slots of their own.
     """
 
-    def __init__(self, keys: np.ndarray, corpus: Corpus) -> None:
-        self._xp, self._absent = corpus.xp, len(keys)
-        self._bits = (4 * len(keys) + 1).bit_length()
-        places = np.arange(len(keys))
-        slots = np.full(1 << self._bits, self._absent, np.int32)
-        slots[self._slot(keys)] = places
-        displaced = places[slots[self._slot(keys)] != places]
-        self._slots = corpus.array(slots)
-        self._keys = corpus.array(np.append(keys, np.iinfo(np.int64).max))
-        self._displaced = corpus.array(np.append(displaced, self._absent))
-        self._displaced_keys = self._keys[self._displaced]
+    def __init__(
+        self, keys: np.ndarray, values: np.ndarray, default: float, corpus: Corpus
+    ) -> None:
+        self._xp, self._default = corpus.xp, default
+        self._bucket_bits = max(len(keys), 1).bit_length()
+        self._slot_bits = self._bucket_bits + 1
+        multipliers, holders = self._place(keys)
+        self._multipliers = corpus.array(multipliers)
+        # A free slot has a key too, but gives the default, as a miss does.
+        self._keys = corpus.array(np.append(keys, 0)[holders])
+        self._values = corpus.array(np.append(values, default).astype(np.float32)[holders])
 
     def find(self, keys: Array) -> Array:
-        xp = self._xp
-        holders = self._slots[self._slot(keys)]
-        contested = (self._keys[holders] != keys) & (holders != self._absent)
-        # The others all search for 0, which stays in the cache.
-        searched = self._displaced[xp.searchsorted(self._displaced_keys, keys * contested)]
-        places = xp.where(contested, searched, holders)
-        return xp.where(self._keys[places] == keys, places, self._absent)
+        multipliers = self._multipliers.take(_hash(keys, _GOLDEN_RATIO, self._bucket_bits))
+        slots = self._slot(keys, multipliers)
+        is_there = self._keys.take(slots) == keys
+        return self._xp.where(is_there, self._values.take(slots), self._default)
 
-    def _slot(self, keys: Array) -> Array:
-        # Half of the results are negative, and count from the end of the slots.
-        return keys * _GOLDEN_RATIO >> 64 - self._bits
+    def _slot(self, keys: Array, multipliers: Array) -> Array:
+        return _hash(keys + multipliers, multipliers, self._slot_bits)  # Or 0 could never move.
+
+    def _place(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each bucket's multiplier, and which key each slot holds, or -1."""
+        multipliers = np.ones(1 << self._bucket_bits, np.int64)
+        holders = np.full(1 << self._slot_bits, -1, np.int32)
+        waiting, rng = np.arange(len(keys)), np.random.default_rng(0)
+        buckets = _hash(keys, _GOLDEN_RATIO, self._bucket_bits)
+        while len(waiting):
+            multipliers[buckets] = multiplier = rng.integers(-(2**63), 2**63) | 1
+            slots = self._slot(keys[waiting], multiplier)
+            free = holders[slots] < 0
+            holders[slots[free]] = waiting[free]
+            placed = holders[slots] == waiting
+            failed = np.zeros(len(multipliers), bool)
+            failed[buckets[~placed]] = True
+            again = failed[buckets]
+            holders[slots[placed & again]] = -1
+            waiting, buckets = waiting[again], buckets[again]
+        return multipliers, holders
+
+
+def _hash(keys: Array, multipliers: Array, bits: int) -> Array:
+    # Half of the results are negative, and count from the end of an array.
+    return keys * multipliers >> 64 - bits

@@ -50,11 +50,11 @@ class Reward:
         """`actions` is [captions, time], padded with -1, and `examples` is on the CPU."""
         episodes = Episodes(self._setting, examples, actions)
         pending = {name: s.elsewhere(episodes) for name, s in self._specs.items() if s.elsewhere}
-        # A model inside a reward is not being trained, and chooses its own precision.
-        with torch.no_grad(), torch.autocast(self._setting.device.type, enabled=False):
-            values = {term.name: term(episodes) for term in self.terms}
+        values = {term.name: term(episodes) for term in self.terms}
         values = {name: values[name] if name in values else pending[name]() for name in self._specs}
-        weighted = [weight * values[name] for name, weight in self.weights.items()]
+        weighted = [
+            values[name] if w == 1 else w * values[name] for name, w in self.weights.items()
+        ]
         return Rewards(sum(weighted[1:], weighted[0]), values)
 
     def _try_out(self) -> None:

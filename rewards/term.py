@@ -14,6 +14,7 @@ from torch import Tensor
 
 from rlcap.errors import RlcapError
 from rlcap.rewards.episodes import Episodes, Setting
+from rlcap.rewards.metric import Metric
 from rlcap.rewards.specs import TermSpec
 
 logger = logging.getLogger(__name__)
@@ -41,6 +42,7 @@ class Term:
             )
         for shadowed in setting.columns & set(setting.inputs) & set(self.inputs):
             logger.warning(f"The reward {name!r} gets rlcap's {shadowed!r}, not the data's column.")
+        self._is_ours = type(self.function).__module__.startswith("rlcap.rewards.")
         self.signature: str = getattr(self.function, "signature", spec.reference or "from Python")
 
     def __call__(self, episodes: Episodes) -> Tensor:
@@ -53,13 +55,17 @@ class Term:
                 f"the reward {self.name!r} failed on {where}: {_explain(error)}"
             ) from error
         # Our own metrics need no check, which would stall a GPU.
-        if type(self.function).__module__.startswith("rlcap.rewards."):
-            return torch.as_tensor(result).to(episodes.device, torch.float32)
+        if self._is_ours:
+            return torch.as_tensor(result, dtype=torch.float32, device=episodes.device)
         return self._check(result, episodes).to(episodes.device)
 
     def _call(self, episodes: Episodes) -> Any:
         inputs = {name: episodes.provide(name) for name in self.inputs}
-        return self.function(**inputs, **self._settings)
+        if isinstance(self.function, Metric) and self._is_ours:
+            return self.function(**inputs)
+        # A model inside a reward is not being trained, and chooses its own precision.
+        with torch.no_grad(), torch.autocast(episodes.device.type, enabled=False):
+            return self.function(**inputs, **self._settings)
 
     def _culprit(self, episodes: Episodes, kind: type[BaseException]) -> str:
         """Try the captions one by one, to name the one that the reward fails on."""

@@ -98,14 +98,17 @@ def test_scoring_in_pieces_changes_nothing(metric, device, monkeypatch):
     np.testing.assert_allclose(measure(metric, images, device), whole, atol=1e-5)
 
 
+KEYS = st.integers(-(2**63), 2**63 - 1)
+
+
 @both_backends
-@given(st.sets(st.integers(0, 1 << 55), max_size=200), st.lists(st.integers(-2, 1 << 55)))
+@given(st.sets(KEYS, max_size=200), st.lists(KEYS))
 def test_the_key_table_equals_a_dictionary(device, keys, others):
-    corpus, places = Corpus([["a"]], device=device), {key: n for n, key in enumerate(sorted(keys))}
-    table = KeyTable(np.array(list(places), np.int64), corpus)
-    asked = [*places, *others, 0]
+    corpus, values = Corpus([["a"]], device=device), {key: n for n, key in enumerate(keys)}
+    table = KeyTable(np.array(list(values), np.int64), np.arange(len(keys)), -1.0, corpus)
+    asked = [*values, *others, 0]
     found = table.find(corpus.array(np.array(asked, np.int64)))
-    assert found.tolist() == [places.get(key, len(places)) for key in asked]
+    assert found.tolist() == [values.get(key, -1) for key in asked]
 
 
 def test_cider_with_more_words_than_fit_sixteen_bits():

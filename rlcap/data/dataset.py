@@ -22,6 +22,7 @@ from rlcap.graphs.asg import Graph
 from rlcap.graphs.scene import merge_graphs
 from rlcap.text.copying import CopyVocabulary
 from rlcap.text.vocabulary import WordVocabulary
+from rlcap.text.word_ids import Lexicon, WordIds
 
 SIGNS = "builtin:signs"
 
@@ -54,11 +55,15 @@ class Dataset:
 
     def split(self, name: str) -> Tensor:
         """The indices of one split's examples."""
-        indices = [index for index, example in enumerate(self.examples) if example.split == name]
-        if not indices:
+        indices = np.flatnonzero(self._splits == name)
+        if not len(indices):
             present = ", ".join(sorted({str(example.split) for example in self.examples}))
             raise RlcapError(f"the data {self.source} has no {name!r} split (it has: {present})")
-        return torch.tensor(indices)
+        return torch.from_numpy(indices)
+
+    @cached_property
+    def _splits(self) -> np.ndarray:
+        return np.array([example.split or "" for example in self.examples])
 
     def batch(self, indices: Tensor, device: torch.device) -> Batch:
         return Batch(self.features, indices, device)
@@ -109,7 +114,7 @@ class Dataset:
     def build_vocabulary(self, copying: bool, min_count: int | None = None) -> WordVocabulary:
         """From the training split alone."""
         if not copying:
-            return WordVocabulary.build(self.training_captions, min_count)
+            return WordVocabulary.build(self.training_words, min_count)
         by_image: dict[str, list[str]] = defaultdict(list)
         for index in self.split("train").tolist():
             by_image[self.examples[index].image] += self.examples[index].captions
@@ -146,6 +151,17 @@ class Dataset:
     @cached_property
     def training_captions(self) -> list[str]:
         return [c for index in self.split("train").tolist() for c in self.examples[index].captions]
+
+    @cached_property
+    def words(self) -> WordIds:
+        """Those of every caption of every split."""
+        return Lexicon().read(caption for example in self.examples for caption in example.captions)
+
+    @cached_property
+    def training_words(self) -> WordIds:
+        trains = np.zeros(len(self.examples), bool)
+        trains[self.split("train").numpy()] = True
+        return self.words.only(trains.repeat([len(example.captions) for example in self.examples]))
 
     def sample_captions(self, most: int = 50_000) -> list[str]:
         """Evenly spaced training captions, enough for statistics."""
@@ -224,7 +240,7 @@ class _View(Dataset):
         return self._as("questions", asker)
 
     def split(self, name: str) -> Tensor:
-        if not any(example.split == name for example in self.examples):
+        if name not in self._splits:
             self.whole.split(name)
             raise RlcapError(f"the data {self.source} has no {self.unit} in its {name!r} split")
         return super().split(name)

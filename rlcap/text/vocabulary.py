@@ -6,6 +6,7 @@ from typing import Protocol
 
 from rlcap.errors import require_range
 from rlcap.text.tokenizer import detokenize, tokenize
+from rlcap.text.word_ids import Lexicon, WordIds
 
 UNKNOWN_WORD = "<unk>"
 
@@ -44,12 +45,15 @@ class WordVocabulary:
         self._actions = {word: action for action, word in enumerate(self.words, self.first_word)}
 
     @classmethod
-    def build(cls, captions: Iterable[str], min_count: int | None = None) -> "WordVocabulary":
+    def build(
+        cls, captions: Iterable[str] | WordIds, min_count: int | None = None
+    ) -> "WordVocabulary":
         """Keep the words seen at least `min_count` times, commonest first.
 
         The default is 5, lowered on small data until at most 5% of the text is unknown.
         """
-        counts = Counter(word for caption in captions for word in tokenize(caption))
+        read = captions if isinstance(captions, WordIds) else Lexicon().read(captions)
+        counts = Counter(read.counts())
         del counts[UNKNOWN_WORD]
         if min_count is None:
             min_count = 5
