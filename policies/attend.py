@@ -36,6 +36,7 @@ class Attend(Policy):
     """An LSTM that looks at the image before each word, and is taught to look everywhere once."""
 
     head: WordHead
+    has_fixed_shapes = True
     needs_regions = True
     has_penalty = True
 

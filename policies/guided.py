@@ -34,6 +34,7 @@ class Guided(Policy):
     """
 
     head: WordHead
+    has_fixed_shapes = True
     needs_regions = True
     has_penalty = True
 

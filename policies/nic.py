@@ -27,6 +27,7 @@ class NIC(Policy):
     """
 
     head: WordHead
+    has_fixed_shapes = True
 
     def __init__(
         self,

@@ -36,6 +36,7 @@ class Transformer(Policy):
     """
 
     head: WordHead
+    has_fixed_shapes = True
     needs_regions = True
     weights_depend_on = ("heads",)
 
@@ -81,7 +82,7 @@ class Transformer(Policy):
 
     def encode(self, batch: Batch) -> Context:
         real = batch.regions[1]
-        images, padding = Groups(real.nonzero()[:, 0], len(batch)), padding_of(real)
+        images, padding = Groups(real.nonzero()[:, 0], *real.shape), padding_of(real)
         regions = images.pack(self.regions(batch))
         for layer in self.encoder:
             regions = layer(regions, images, real)

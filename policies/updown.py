@@ -38,6 +38,7 @@ class UpDown(Policy):
     """
 
     head: WordHead
+    has_fixed_shapes = True
     needs_regions = True
 
     def __init__(

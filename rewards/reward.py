@@ -12,6 +12,7 @@ from rlcap.data.dataset import Dataset
 from rlcap.rewards.episodes import Episodes, Setting
 from rlcap.rewards.specs import RewardLike, TermSpec, parse_reward
 from rlcap.rewards.term import Term, needs
+from rlcap.stopwatch import timed
 from rlcap.text.vocabulary import Vocabulary
 
 
@@ -46,6 +47,7 @@ class Reward:
         self.terms = [Term(*named, self._setting) for named in here.items()]
         self._try_out()
 
+    @timed("reward")
     def __call__(self, examples: Tensor, actions: Tensor) -> Rewards:
         """`actions` is [captions, time], padded with -1, and `examples` is on the CPU."""
         episodes = Episodes(self._setting, examples, actions)

@@ -11,6 +11,7 @@ learning_rate: 1.5e-4
 schedule: trapezoid      # or linear, cosine, constant
 weight_decay: 0.0
 max_gradient_norm: 1.0
+fixed_shapes: false      # CUDA graphs and prefetching; not yet run on a GPU
 temperature: 0.5
 kl: 0.0                  # penalty for straying from the starting model
 entropy: 0.0             # bonus for varied samples

@@ -11,6 +11,7 @@ learning_rate: 1.5e-4
 schedule: trapezoid      # or linear, cosine, constant
 weight_decay: 0.0
 max_gradient_norm: 1.0
+fixed_shapes: false      # cannot change
 temperature: 0.5
 kl: 0.0                  # cannot change
 entropy: 0.0             # RLlib's bonus for each word, against standardised advantages

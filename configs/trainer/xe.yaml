@@ -11,4 +11,5 @@ learning_rate: 2.0e-3
 schedule: trapezoid      # or linear, cosine, constant
 weight_decay: 0.1
 max_gradient_norm: 1.0
+fixed_shapes: false      # CUDA graphs and prefetching; not yet run on a GPU
 scheduled_sampling: 0.0  # the final chance of reading its own word in place of the reference's

@@ -1,6 +1,6 @@
 """What describes a data set's images, and batches of it as a policy sees them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from rlcap.data.graph_batch import GraphBatch
 from rlcap.data.graph_table import GraphTable
 from rlcap.data.text_tables import OcrBatch, OcrTable, QuestionTable
 from rlcap.errors import RlcapError
+from rlcap.stopwatch import timed
 from rlcap.text.copying import CopyVocabulary
 from rlcap.text.vocabulary import Vocabulary
 
@@ -59,6 +59,19 @@ class Features:
         table = self.graphs or self.questions
         return examples if table is None else table.images[examples]
 
+    def read_regions(self, images: np.ndarray, least: int = 0) -> tuple[Tensor, Tensor]:
+        """As stored, but padded to at `least` so many, and which of them are real."""
+        if self.grid is not None:
+            return as_regions(torch.from_numpy(self.grid[images]))
+        if self.regions is None or self.region_starts is None:
+            raise RlcapError("a policy that reads regions must set `needs_regions`")
+        starts, stops = self.region_starts[images], self.region_starts[images + 1]
+        real = np.arange(max((stops - starts).max(), least)) < (stops - starts)[:, None]
+        padded = np.zeros((*real.shape, self.regions.shape[1]), self.regions.dtype)
+        for own, start, stop in zip(padded, starts, stops, strict=True):
+            own[: stop - start] = self.regions[start:stop]
+        return torch.from_numpy(padded), torch.from_numpy(real)
+
     def bind(self, vocabulary: Vocabulary, example: int) -> Vocabulary:
         """The vocabulary of one example, since what a copying action spells depends on that."""
         if self.ocr and isinstance(vocabulary, CopyVocabulary):
@@ -81,20 +94,14 @@ class Batch:
     @cached_property
     def pooled(self) -> Tensor:
         """[examples, width]"""
-        return torch.from_numpy(self.features.pooled[self._images]).to(self.device)
+        with timed("data"):
+            return torch.from_numpy(self.features.pooled[self._images]).to(self.device)
 
     @cached_property
     def regions(self) -> tuple[Tensor, Tensor]:
         """Padded features [examples, regions, width], and which of them are real."""
-        if (grid := self.features.grid) is not None:
-            return as_regions(torch.from_numpy(grid[self._images]).to(self.device, torch.float32))
-        regions, starts = self.features.regions, self.features.region_starts
-        if regions is None or starts is None:
-            raise RlcapError("a policy that reads regions must set `needs_regions`")
-        images = [torch.tensor(regions[starts[i] : starts[i + 1]]) for i in self._images]
-        padded = pad_sequence(images, batch_first=True)
-        real = torch.arange(padded.shape[1]) < torch.tensor([[len(image)] for image in images])
-        return padded.to(self.device), real.to(self.device)
+        with timed("data"):
+            return place_regions(self.features.read_regions(self._images), self.device)
 
     @cached_property
     def graphs(self) -> GraphBatch:
@@ -102,7 +109,8 @@ class Batch:
         if table is None or table.features is None:
             raise RlcapError("a policy that reads graphs must set `needs_graphs`")
         entries = [table.entries[index] for index in self.indices.tolist()]
-        return GraphBatch.of(entries, table.features, self.device)
+        with timed("data"):
+            return GraphBatch.of(entries, table.features, self.device)
 
     @cached_property
     def questions(self) -> list[str]:
@@ -114,13 +122,15 @@ class Batch:
     def ocr(self) -> OcrBatch:
         if self.features.ocr is None:
             return OcrTable.of([[]], None).batch([0] * len(self), self.device)
-        return self.features.ocr.batch(self._images.tolist(), self.device)
+        with timed("data"):
+            return self.features.ocr.batch(self._images.tolist(), self.device)
 
     @cached_property
     def photographs(self) -> list[Image.Image]:
         if self.features.photograph is None:
             raise RlcapError("this data has no photographs; prepare it with --images")
-        return list(map(self.features.photograph, self._images.tolist()))
+        with timed("data"):
+            return list(map(self.features.photograph, self._images.tolist()))
 
     def seen_as(self, **parts: Any) -> "Batch":
         """The same examples, with some parts given and not read."""
@@ -131,6 +141,12 @@ class Batch:
     @property
     def _images(self) -> np.ndarray:
         return self.features.images(self.indices.numpy())
+
+
+def place_regions(stored: Sequence[Tensor], device: torch.device) -> tuple[Tensor, Tensor]:
+    """Half-precision features are widened only once they are on the device."""
+    regions, real = (part.to(device) for part in stored)
+    return regions.to(torch.promote_types(regions.dtype, torch.float32)), real
 
 
 def as_regions(grids: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from rlcap.data.features import Batch
+from rlcap.decoding.sampling import likeliest
 from rlcap.modeling.policy import Policy
 from rlcap.modeling.prefix_tree import PrefixTree
 
@@ -34,7 +35,10 @@ def beam_search(
         # Only a beam's own best few actions can be among the best of its example.
         probabilities = tree.probabilities()
         width = min(beam, probabilities.shape[1])
-        top, top_actions = probabilities.topk(width)
+        top_actions = (
+            probabilities.topk(width)[1] if width > 1 else likeliest(probabilities)[:, None]
+        )
+        top = probabilities.gather(1, top_actions)
         offers = torch.full((size * beam, width), -torch.inf, device=device)
         offers[tree.live] = scores.view(-1, 1)[tree.live] + top.log().float()[tree.nodes]
         offered = torch.zeros_like(offers, dtype=torch.long)

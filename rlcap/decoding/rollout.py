@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from rlcap.data.features import Batch
+from rlcap.decoding.fixed_shapes import FixedShapes
 from rlcap.decoding.sampling import draw, likeliest
 from rlcap.envs import CaptionVectorEnv
 from rlcap.modeling.policy import Policy
@@ -50,6 +51,7 @@ def roll_out(
     greedy: bool = False,
     temperature: float = 1.0,
     prefix: Tensor | None = None,
+    fixed: FixedShapes | None = None,
 ) -> Rollout:
     """Sample a caption for each row of uniform `noise`, [examples, captions, max_length, 2].
 
@@ -61,11 +63,14 @@ def roll_out(
     rows = torch.arange(len(batch) * group, device=batch.device)
     owners, is_greedy = rows // group, rows % group == samples if greedy else None
     prefix = None if prefix is None else prefix[owners]
-    tree, earned = play(
-        policy, env, batch, owners, noise.flatten(0, 1), temperature, prefix, is_greedy
-    )
-    actions = env.actions
-    mask, log_probs = actions >= 0, tree.log_probs(actions)
+    asked = noise.flatten(0, 1), temperature, prefix, is_greedy
+    if fixed:
+        log_probs, actions, outputs = fixed.write(policy, batch, *asked)
+        earned = env.reward(batch.indices.repeat_interleave(group), actions)
+    else:
+        tree, earned = play(policy, env, batch, owners, *asked)
+        log_probs, actions = tree.log_probs(env.actions), env.actions
+    mask = actions >= 0
     if prefix is not None:
         mask &= torch.arange(mask.shape[1], device=mask.device) >= (prefix >= 0).sum(1)[:, None]
         log_probs = log_probs * mask
@@ -81,7 +86,7 @@ def roll_out(
         terms={name: sampled(values) for name, values in earned.terms.items()},
         greedy_rewards=earned.total.view(-1, group)[:, samples:] if greedy else None,
         greedy_terms={name: v.view(-1, group)[:, samples:] for name, v in earned.terms.items()},
-        read_outputs=lambda: sampled(tree.outputs()),
+        read_outputs=lambda: sampled(outputs if fixed else tree.outputs()),
     )
 
 

@@ -51,6 +51,8 @@ class WordLinear(Linear):
         unroll = Unroll.current()
         if unroll is None:
             return self(embeddings[tokens])
+        if unroll.fixed:
+            return self(look_up(embeddings, tokens, self))
         table = unroll.remember((self, "words"), lambda: _WordTable(self, embeddings, unroll))
         return table.look_up(tokens)
 
@@ -62,7 +64,7 @@ def look_up(embeddings: Tensor, tokens: Tensor, owner: nn.Module) -> Tensor:
         return embeddings[tokens]
 
     def differentiate(tokens: Tensor, gradients: Tensor) -> tuple[Tensor]:
-        return (torch.zeros_like(embeddings).index_add_(0, tokens, gradients),)
+        return (torch.zeros_like(embeddings).index_add_(0, tokens, gradients.to(embeddings)),)
 
     tape = unroll.remember((owner, "look_up"), lambda: _Tape(differentiate, embeddings))
     return tape.record(embeddings.detach()[tokens], tokens)
@@ -78,7 +80,8 @@ def lstm_update(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
 def sinusoids(positions: Tensor, like: Tensor) -> Tensor:
     """The sines and cosines of Vaswani et al. 2017, [positions, the width of `like`]."""
     width = like.shape[1]
-    rates = 10_000 ** -(torch.arange(0, width, 2).to(at_least_float32(like[:0])) / width)
+    evens = torch.arange(0, width, 2, device=like.device)
+    rates = 10_000 ** -(evens.to(at_least_float32(like[:0])) / width)
     angles = positions[:, None] * rates
     return torch.stack([angles.sin(), angles.cos()], 2).flatten(1)[:, :width].to(like)
 

@@ -37,6 +37,8 @@ class Policy(nn.Module, ABC):
     """Whether it reads photographs in place of features, and needs no warm start."""
     has_penalty: ClassVar[bool] = False
     """Whether cross-entropy training adds its `penalty`."""
+    has_fixed_shapes: ClassVar[bool] = False
+    """Whether its steps never wait for a GPU, and read only the context's tensors and its own."""
     weights_depend_on: ClassVar[tuple[str, ...]] = ()
     """Settings that change what its weights mean, but not their shapes."""
     rows_at_once: ClassVar[int] = 512

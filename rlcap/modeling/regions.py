@@ -11,7 +11,7 @@ from rlcap.data.dataset import Dataset
 from rlcap.data.features import Batch
 from rlcap.modeling.layers import Linear
 from rlcap.modeling.standardize import Standardize, training_sample
-from rlcap.modeling.unroll import at_least_float32
+from rlcap.modeling.unroll import Unroll, at_least_float32
 
 _IMAGES_FOR_STATISTICS = 500
 _NUMBERS_IN_CACHE = 1 << 17
@@ -28,10 +28,12 @@ class Groups:
     With an example's captions side by side, they all meet one copy of its regions.
     """
 
-    def __init__(self, owners: Tensor, count: int) -> None:
-        """`owners` never decreases."""
+    def __init__(self, owners: Tensor, count: int, most: int | None = None) -> None:
+        """`owners` never decreases. A GPU need not be asked for `most` rows, if that is known."""
         self.ranks = ranks = ranks_within(owners)
-        self._shape = count, int(ranks.max()) + 1
+        if (unroll := Unroll.current()) and unroll.fixed:
+            most = len(owners) // count
+        self._shape = count, most or int(ranks.max()) + 1
         self._is_full = len(owners) == count * self._shape[1]
         self._places = owners * self._shape[1] + ranks
 

@@ -20,9 +20,11 @@ class Unroll:
     the plain layers that they stand for, with the same results and gradients.
     """
 
-    def __init__(self, upcoming_tokens: Tensor | None = None) -> None:
+    def __init__(self, upcoming_tokens: Tensor | None = None, fixed: bool = False) -> None:
         self.upcoming_tokens = upcoming_tokens
         """Every token that the pass will read, when the captions are known beforehand."""
+        self.fixed = fixed
+        """Whether every example keeps as many rows, and no shape may depend on the words."""
         self._memories: dict[object, Any] = {}
 
     @staticmethod

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from rlcap.data.dataset import Dataset
 from rlcap.hardware import Hardware
+from rlcap.stopwatch import Stopwatch
 from rlcap.training.checkpoints import Checkpoint
 from rlcap.training.critics import Critic
 from rlcap.training.optimizer import Optimizer
@@ -64,7 +65,9 @@ class BaseLearner(ABC):
         return record
 
     def descend(self, record: Record, number: int) -> Record:
-        norm = self.optimizer.descend(float(record.total), int(record.tokens), number)
+        with Stopwatch(self.hardware.device).running("optimizer") as stopwatch:
+            norm = self.optimizer.descend(float(record.total), int(record.tokens), number)
+        record.curves["seconds/optimizer"] = stopwatch.seconds["optimizer"]
         record.curves["train/gradient_norm"] = norm
         return record
 

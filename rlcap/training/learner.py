@@ -8,10 +8,13 @@ import torch
 from torch import Tensor
 
 from rlcap.data.features import Batch
+from rlcap.data.prefetch import Prefetcher
+from rlcap.decoding.fixed_shapes import FixedShapes
 from rlcap.envs import CaptionVectorEnv
 from rlcap.hardware import Hardware
 from rlcap.modeling.policy import Policy
 from rlcap.modeling.prefix_tree import PrefixTree
+from rlcap.stopwatch import Stopwatch, timed
 from rlcap.training.base_learner import BaseLearner, Validated
 from rlcap.training.record import Record
 from rlcap.training.trainer import Trainer
@@ -37,6 +40,10 @@ class Learner(BaseLearner):
         if critic := trainer.build_critic(outputs.shape[-1], env.max_length):
             critic.to(outputs.device, torch.promote_types(outputs.dtype, torch.float32))
         super().__init__(policy, env.data, trainer, hardware, seed, critic)
+        self._fixed = self._prefetcher = None
+        if trainer.fixed_shapes:
+            self._fixed = FixedShapes(env.max_length)
+            self._prefetcher = Prefetcher(env.data.features, hardware.device, policy.needs_regions)
 
     def take(self, number: int) -> Record:
         rows = range(self.trainer.batch_size)
@@ -54,17 +61,24 @@ class Learner(BaseLearner):
     def gather(self, number: int, rows: range, pieces: int) -> Record:
         """Sum the gradients of some rows of an update's batch."""
         self.optimizer.forget_gradients()
-        return Record.join(self.work_through(list(self._pieces(number, rows, pieces))))
+        with Stopwatch(self.hardware.device).running("sampling") as stopwatch:
+            record = Record.join(self.work_through(list(self._pieces(number, rows, pieces))))
+        for phase, seconds in stopwatch.seconds.items():  # Weighted as a record's other curves are.
+            record.curves[f"seconds/{phase}"] = seconds * len(rows) / self.trainer.batch_size
+        return record
 
     def work_through(self, pieces: list[Update]) -> Iterator[Record]:
         while pieces:  # Each holds its features, so it is let go as soon as it is done.
             yield self.differentiate(pieces.pop(0))
 
     def differentiate(self, piece: Update) -> Record:
+        if self._fixed:
+            self._fixed.begin_loss()
         with self.hardware.autocast():
             loss = self.trainer.loss(piece)
         if loss.total.requires_grad:
-            loss.total.backward()
+            with timed("backward"):
+                loss.total.backward()
         return Record.of(piece, loss)
 
     def caption(self, examples: Tensor) -> Captioned:
@@ -74,13 +88,13 @@ class Learner(BaseLearner):
         noise_seed, dropout_seed = np.random.SeedSequence([self.seed, number]).generate_state(2)
         torch.manual_seed(int(dropout_seed) + rows.start)
         batch_number, size = number // self.trainer.updates_per_batch, self.trainer.batch_size
-        examples, device = self.batch_examples(batch_number), self.hardware.device
-        for own in split_evenly(rows, pieces):
+        parts, device = split_evenly(rows, pieces), self.hardware.device
+        for own, batch in zip(parts, self._batches(number, parts), strict=True):
             chosen = slice(own.start, own.stop)
             yield Update(
                 self.policy,
                 self.env,
-                self.env.data.batch(examples[chosen], device),
+                batch,
                 torch.Generator().manual_seed(int(noise_seed)),
                 epoch=batch_number * size // len(self._examples),
                 progress=batch_number * self.trainer.updates_per_batch / max(self.total_steps, 1),
@@ -88,8 +102,19 @@ class Learner(BaseLearner):
                 after=size - own.stop,
                 critic=self.critic,
                 start=self.start,
+                fixed=self._fixed,
                 memory={name: kept[chosen].to(device) for name, kept in self.memory.items()},
             )
+
+    @timed("data")
+    def _batches(self, number: int, parts: Sequence[range]) -> list[Batch]:
+        def examples(number: int) -> list[Tensor]:
+            whole = self.batch_examples(number // self.trainer.updates_per_batch)
+            return [whole[own.start : own.stop] for own in parts]
+
+        if self._prefetcher:
+            return self._prefetcher.batches(examples(number), upcoming=examples(number + 1))
+        return [self.data.batch(own, self.hardware.device) for own in examples(number)]
 
 
 @torch.no_grad()

@@ -82,6 +82,7 @@ class Reinforcer(Trainer):
                 greedy=greedy,
                 temperature=self.temperature,
                 prefix=prefix,
+                fixed=update.fixed,
             )
         _log_samples(update, rollout)
         return _normalized(rollout, update.env.reward.weights) if self.normalize_terms else rollout
@@ -109,7 +110,7 @@ class Reinforcer(Trainer):
     def score(self, policy: Policy, update: Update, actions: Tensor) -> Tensor:
         """The log-probabilities of sampled `actions`, at the temperature that drew them."""
         owners = torch.arange(len(actions), device=actions.device).repeat_interleave(self.samples)
-        flat = policy.eval().score(update.batch, owners, actions.flatten(0, 1), self.temperature)
+        flat = update.score(policy.eval(), owners, actions.flatten(0, 1), self.temperature)
         return flat.view(actions.shape)
 
 

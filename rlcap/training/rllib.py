@@ -20,7 +20,7 @@ class RLlibPPO(PPO):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("accumulate", "kl", "cross_entropy", "normalize_terms"):
+        for name in ("accumulate", "kl", "cross_entropy", "normalize_terms", "fixed_shapes"):
             if getattr(self, name) != getattr(PPO, name):
                 raise _unsupported(f"{name}={getattr(self, name)}")
 

@@ -41,6 +41,8 @@ class Trainer(ABC):
     schedule: str = "trapezoid"
     weight_decay: float = 0.0
     max_gradient_norm: float = 1.0
+    fixed_shapes: bool = False
+    """Step every caption to the length limit, so that a GPU can replay one CUDA graph."""
 
     def __new__(cls, **given: Any) -> Self:
         trainer = super().__new__(cls)
@@ -96,8 +98,10 @@ class Trainer(ABC):
         """Whether `loss` compares the policy with `update.start`."""
         return False
 
-    def check_job(self, job: "Job") -> None:  # noqa: B027 - Most trainers can do any job.
+    def check_job(self, job: "Job") -> None:
         """Refuse a job that this trainer cannot do, before anything is written."""
+        if self.fixed_shapes and job.ray.reward_actors:  # Two pieces would share one recording.
+            raise RlcapError("fixed_shapes does not work with ray.reward_actors; leave one out")
 
     def total_steps(self, images: int) -> int:
         if self.steps is not None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rlcap.data.features import Batch
+from rlcap.decoding.fixed_shapes import FixedShapes
 from rlcap.envs import CaptionVectorEnv
 from rlcap.modeling.policy import Policy
 
@@ -39,6 +40,8 @@ class Update:
     """What the trainer's `build_critic` made."""
     start: Policy | None = None
     """The policy as the run began, if the trainer `needs_start`."""
+    fixed: FixedShapes | None = None
+    """What writes and scores captions, if the trainer has `fixed_shapes`."""
     memory: dict[str, Tensor] = field(default_factory=dict)
     """What earlier updates on the same batch left for this one, with one row an example."""
     curves: dict[str, Tensor | float] = field(default_factory=dict)
@@ -48,6 +51,14 @@ class Update:
     def log(self, tag: str, value: Tensor | float) -> None:
         """Add a point to a TensorBoard curve. A tensor counts as its mean."""
         self.curves[tag] = value.detach().float().mean() if isinstance(value, Tensor) else value
+
+    def score(
+        self, policy: Policy, owners: Tensor, actions: Tensor, temperature: float = 1.0
+    ) -> Tensor:
+        """Log-probabilities of given captions of the batch, as `Policy.score` gives them."""
+        if self.fixed:
+            return self.fixed.score(policy, self.batch, owners, actions, temperature)
+        return policy.score(self.batch, owners, actions, temperature)
 
     def noise(self, *shape: int) -> Tensor:
         """Uniform numbers for captions, [examples, *shape, max_length, 2].

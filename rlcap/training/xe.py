@@ -10,6 +10,7 @@ from rlcap.decoding.sampling import draw
 from rlcap.errors import RlcapError, require_range
 from rlcap.modeling.prefix_tree import PrefixTree
 from rlcap.modeling.regions import ranks_within
+from rlcap.stopwatch import timed
 from rlcap.training.trainer import Trainer
 from rlcap.training.update import Loss, Update
 
@@ -76,7 +77,7 @@ def negative_log_likelihood(
     policy, batch = update.policy.train(), update.batch
     if policy.has_penalty:
         tree = tree or PrefixTree.reading(policy, batch, owners, actions, keep_states=True)
-    log_probs = tree.log_probs(actions) if tree else policy.score(batch, owners, actions)
+    log_probs = tree.log_probs(actions) if tree else update.score(policy, owners, actions)
     banned = torch.tensor(policy.vocabulary.banned, dtype=torch.long, device=actions.device)
     taught = (actions >= 0) & ~torch.isin(actions, banned)
     total = -(log_probs * taught).sum()
@@ -87,6 +88,7 @@ def negative_log_likelihood(
     return Loss(total, taught.sum().clamp(min=1))
 
 
+@timed("data")
 def reference_actions(update: Update, most: int) -> tuple[Tensor, Tensor]:
     """Each reference's example in the batch, and its actions [references, time], padded with -1.
 
