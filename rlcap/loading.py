@@ -39,7 +39,9 @@ def load_object(reference: str) -> Any:
     if reference.endswith(".py"):
         raise RlcapError(f"say what to take from the file, as in {reference}:name")
     if not place.endswith(".py"):
-        _make_importable(Path.cwd())  # A console script does not look there by itself.
+        # Inside a stranger's run, its files would answer other libraries' optional imports.
+        if not reference.startswith("rlcap."):
+            _make_importable(Path.cwd())  # A console script does not look there by itself.
         return pkgutil.resolve_name(reference)
     module = _import_file(Path(place).expanduser())
     if not hasattr(module, name):

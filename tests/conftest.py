@@ -93,6 +93,13 @@ def write_lines(path, records):
 
 
 @pytest.fixture(scope="session", autouse=True)
+def trust_is_recorded_outside_the_users_home(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
 def same_precision_on_every_machine():
     """Tests compare exact captions, so those that want bfloat16 ask for it."""
     with pytest.MonkeyPatch.context() as patch:

@@ -36,8 +36,6 @@ from rlcap.training.loop import Loop
 from rlcap.training.run import Run
 from rlcap.training.sweeps import label_runs
 
-pytest_plugins = ["private_state"]
-
 ROOT = Path(__file__).resolve().parents[1]
 CAPTIONS = ["a dog runs", "a cat sits", "the dog sits", "the cat runs far"] * 2
 SHORT = {
@@ -389,6 +387,13 @@ def test_other_commands_run_no_reward_or_trainer(copy, refused):
     edit_config(copy, trainer={"_target_": "rlcap.training.x.py:Trainer"})
     assert "rlcap has no trainer" in refused("compare", copy)
     assert not Path("executed").exists()
+
+
+def test_working_inside_a_run_makes_none_of_it_importable(copy, monkeypatch):
+    monkeypatch.chdir(copy)
+    rlcap.compare(".")
+    rlcap.resume(".")
+    assert str(Path.cwd()) not in sys.path
 
 
 def test_trust_follows_ones_own_run_and_is_given_once(prepared, cli, refused, monkeypatch):

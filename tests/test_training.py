@@ -22,8 +22,6 @@ from rlcap.training.learner import Learner
 from rlcap.training.run import Run
 from rlcap.training.update import Loss
 
-pytest_plugins = ["private_state"]
-
 TINY = {"width": 16}
 
 
