@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from rlcap.errors import require_range, require_shares
@@ -38,8 +37,8 @@ class HardAttend(Attend):
     def glance(self, attention: Tensor) -> Tensor:
         chances = attention.detach()
         if not self.training:
-            return F.one_hot(chances.argmax(1), chances.shape[1]).to(chances)
-        hard = F.one_hot(chances.multinomial(1)[:, 0], chances.shape[1]).to(chances)
+            return torch.zeros_like(chances).scatter_(1, chances.argmax(1, keepdim=True), 1)
+        hard = torch.zeros_like(chances).scatter_(1, chances.multinomial(1), 1)
         return attention.where(torch.rand_like(chances[:, :1]) < self.soft_share, hard)
 
     def penalty(self, tree: PrefixTree, log_probs: Tensor) -> Tensor:

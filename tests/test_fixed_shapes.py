@@ -75,8 +75,10 @@ class CpuRecorder:
                 if not operation.is_view and torch.Tag.inplace_view not in operation.tags:
                     fresh = operation(*arguments, **keywords)
                     for old, new in zip(tree_leaves(recorded), tree_leaves(fresh), strict=True):
-                        if old is not None:
+                        if torch.is_tensor(old):
                             old.copy_(new)
+                        else:
+                            assert old == new, operation
 
         return result, replay
 
@@ -159,9 +161,10 @@ def test_a_replay_in_bfloat16_reads_the_new_weights(monkeypatch):
 
 
 @pytest.mark.parametrize("name", POLICIES)
-def test_a_pass_and_its_gradient_never_ask_the_device_for_a_value(name):
+def test_a_pass_and_its_gradient_never_ask_the_device_for_a_value(name, monkeypatch):
     """The meta device has shapes and no values, so any such question raises."""
     policy, _ = build(name)
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda kind: False)  # Meta has none.
     with torch.no_grad():
         context = policy.encode(DATA.batch(torch.arange(2), CPU))
     context = tree_map_only(torch.Tensor, lambda part: part.to("meta"), context)
@@ -187,7 +190,10 @@ def test_a_run_with_fixed_shapes_learns_and_says_where_its_time_goes(warm, tmp_p
 
 @pytest.mark.parametrize("policy", ["asg2caption", "m4c", "imp"])
 def test_other_policies_are_refused(policy, refused, tmp_path):
-    assert "fixed_shapes" in refused("train", f"policy={policy}", "trainer.fixed_shapes=true")
+    short = "trainer=xe", "trainer.steps=1"
+    assert "fixed_shapes" in refused(
+        "train", f"policy={policy}", *short, "trainer.fixed_shapes=true"
+    )
     assert not list(tmp_path.iterdir())
 
 

@@ -68,6 +68,8 @@ def choose_trainers(
     """The trainer, and the warm start if one is due."""
     defaults, warm_start = kind.trainer_defaults(settings), request.warm_start
     trainer = request.trainer.with_defaults(defaults)
+    if not kind.has_fixed_shapes and any(one and one.fixed_shapes for one in (trainer, warm_start)):
+        raise RlcapError(f"{kind.__name__}'s shapes vary with its input; leave out fixed_shapes")
     if not warm_start or request.parent or not trainer.needs_warm_start:
         return trainer, None
     is_wanted = warm_start.given or not kind.is_pretrained

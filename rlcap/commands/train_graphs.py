@@ -104,7 +104,7 @@ def _choose_labels(data: Dataset, settings: Mapping[str, Any], parent: GraphRun 
 
 def _supervised(trainer: Trainer) -> Trainer:
     """IMP has no episodes. What was set of the default trainer goes to cross-entropy."""
-    usable = {field.name for field in fields(Trainer)} - {"samples"}
+    usable = {field.name for field in fields(Trainer)} - {"samples", "fixed_shapes"}
     if type(trainer) not in (SCST, CrossEntropy) or trainer.given - usable:
         what = "".join(f".{name}" for name in sorted(trainer.given - usable)[:1])
         raise RlcapError(

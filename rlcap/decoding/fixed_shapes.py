@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from rlcap.data.features import Batch
 from rlcap.decoding import cuda_graphs
-from rlcap.decoding.sampling import draw, likeliest
+from rlcap.decoding.sampling import draw
 from rlcap.modeling.policy import Policy
 from rlcap.modeling.regions import Groups
 from rlcap.modeling.unroll import Unroll, at_least_float32
@@ -69,9 +69,13 @@ class FixedShapes:
     def _run(self, policy: Policy, batch: Batch, temperature: float, *rest: Any) -> Written:
         one_pass = _Pass(policy, len(batch), temperature)
         arguments = policy.encode(policy.see(batch)), *rest
-        if not cuda_graphs.Recorder.suits(batch.device):
+        # A weight that autocast had converted earlier would be recorded as a constant.
+        with _uncached_autocast(batch.device.type):
+            if cuda_graphs.Recorder.suits(batch.device):
+                return self._replay(one_pass, arguments)
             return one_pass(*arguments)
 
+    def _replay(self, one_pass: "_Pass", arguments: tuple[Any, ...]) -> Written:
         weights, (leaves, nesting) = dict(one_pass.named_parameters()), tree_flatten(arguments)
         inputs = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
@@ -83,36 +87,40 @@ class FixedShapes:
 
         self._passes += 1
         kinds = [(x.shape, x.dtype, x.requires_grad) if torch.is_tensor(x) else x for x in leaves]
-        key = self._passes, policy, policy.training, torch.is_grad_enabled(), temperature, *kinds
+        policy, mode = one_pass.policy, (torch.is_grad_enabled(), one_pass.temperature)
+        key = self._passes, policy, policy.training, *mode, *kinds
         if key not in self._recordings:
             self._recordings[key] = cuda_graphs.Recording(of_tensors, [*weights.values()], inputs)
         return Written(*self._recordings[key](*weights.values(), *inputs))
 
 
+def _uncached_autocast(kind: str) -> torch.autocast:
+    precision = torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
+    return torch.autocast(kind, *precision, cache_enabled=False)
+
+
 class _Pass(nn.Module):
     def __init__(self, policy: Policy, examples: int, temperature: float) -> None:
         super().__init__()
-        self.policy, self._examples, self._temperature = policy, examples, temperature
+        self.policy, self._examples, self.temperature = policy, examples, temperature
 
     def forward(
         self, context: Any, given: Tensor, noise: Tensor | None = None, greedy: Tensor | None = None
     ) -> Written:
         """Take the `given` actions and, with `noise`, draw those that are -1."""
-        policy, kind, steps = self.policy, given.device.type, []
+        policy, steps = self.policy, []
         rows = torch.arange(len(given), device=given.device)
         owners = rows // (len(given) // self._examples)
         tokens, writing = torch.full_like(rows, policy.vocabulary.start), rows >= 0
-        # A weight that autocast had converted earlier would be recorded as a constant.
-        precision = torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
-        with Unroll(fixed=True).active(), torch.autocast(kind, *precision, cache_enabled=False):
+        with Unroll(fixed=True).active():
             state = policy.select(policy.start(context), owners)
             for time, actions in enumerate(given.unbind(1)):
                 outputs, state = policy.step(context, state, tokens, owners)
-                scores = (at_least_float32(policy.head(outputs)) / self._temperature).log_softmax(1)
+                scores = (at_least_float32(policy.head(outputs)) / self.temperature).log_softmax(1)
                 if noise is not None:
                     drawn = draw(scores.detach().exp(), rows, noise[:, time])
                     if greedy is not None:
-                        drawn = likeliest(scores.detach()).where(greedy, drawn)
+                        drawn = scores.argmax(1).where(greedy, drawn)
                     actions = actions.where(actions >= 0, drawn).where(writing, -1)
                     writing = writing & (actions != policy.vocabulary.end)
                 tokens, taken = actions.clamp(min=0), actions >= 0
