@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import rlcap
-from rlcap.evaluation.diagnostics import diagnose, normal_forms
+from rlcap.evaluation.diagnostics import diagnose
 from rlcap.text.language import is_english
 from rlcap.text.tables import format_table
 from rlcap.text.tokenizer import detokenize, tokenize
@@ -81,7 +81,6 @@ def test_words_and_their_written_form(caption, words, written):
 def test_other_languages_are_told_from_english(captions):
     assert not is_english([captions])
     assert "bad_endings" not in diagnose(["a"], references=[captions])
-    assert "bad_endings" not in diagnose(["a"], normal_forms(captions))
 
 
 @pytest.mark.parametrize("captions", ENGLISH)

@@ -9,9 +9,10 @@ from conftest import SHARED, needs_java, needs_shared, write_lines
 from scipy import stats
 
 import rlcap
-from rlcap.evaluation.diagnostics import diagnose, normal_forms
+from rlcap.evaluation.diagnostics import diagnose
 from rlcap.evaluation.report import Report
 from rlcap.rewards.metric import Score
+from rlcap.text.word_ids import Lexicon
 
 REFERENCES = {
     1: ["A dog runs on the grass.", "A brown dog is running\nin a field."],
@@ -147,7 +148,7 @@ def test_the_bootstrap_agrees_with_students_t(shift):
 def test_signs_of_a_gamed_reward():
     captions = ["A dog with a", "a dog, with a", "a big big cat", "in a hat and in a hat"]
     assert diagnose(["A dog on a.", ""])["bad_endings"] == 1
-    assert diagnose(captions, normal_forms(["A big, big cat!"])) == {
+    assert diagnose(captions, Lexicon().read(["A big, big cat!"])) == {
         "bad_endings": 2 / 4,
         "repetition": 2 / 4,
         "length": 19 / 4,

@@ -8,7 +8,7 @@ from rlcap.data.store import DataLike
 from rlcap.decoding.decoder import Decoder
 from rlcap.errors import RlcapError, require_range
 from rlcap.evaluation import likelihood
-from rlcap.evaluation.diagnostics import diagnose, normal_forms
+from rlcap.evaluation.diagnostics import diagnose
 from rlcap.evaluation.relation_recall import relation_recall
 from rlcap.evaluation.report import Report
 from rlcap.evaluation.scorer import choose_metrics
@@ -21,7 +21,7 @@ from rlcap.training.graph_learner import predict_tasks, report_coverage
 from rlcap.training.graph_run import GraphRun
 from rlcap.training.job import PolicyLike
 from rlcap.training.run import Run
-from rlcap.training.validation import split_scorer
+from rlcap.training.validation import scorer_of
 from rlcap.vision.detector import Detector, DetectorLike
 
 
@@ -81,7 +81,7 @@ def evaluate(
     datasets = [one.open_data(data) for one in runs]
     answers, training = bool(datasets[0].features.questions), None
     if not answers and datasets[0].fingerprint == runs[0].data_fingerprint:
-        training = normal_forms(datasets[0].training_captions) or None
+        training = datasets[0].training_words
     if per_graph or any(one.needs_graphs for one in policies):
         datasets = [one.per_graph("--per-graph") for one in datasets]
     _require_same_examples(runs, datasets)
@@ -95,7 +95,7 @@ def evaluate(
         raise RlcapError("--ranking cannot move a caption that copies words to another image")
     scored = [dataset.examples[index] for index in examples.tolist()]
     references = [example.captions for example in scored]
-    scorers = [split_scorer(dataset, split, choose_metrics(metrics, references, answers))]
+    scorers = [scorer_of(dataset, examples, choose_metrics(metrics, references, answers))]
     if objects or synonyms:
         scorers.append(chair_scorer(scored, objects, synonyms))
     actions, _ = decoder(model, dataset.features, examples, runs[0].max_length, hardware)

@@ -53,8 +53,8 @@ class BaseLearner(ABC):
         """Work out an update's gradients, and `descend`."""
 
     @abstractmethod
-    def validator(self) -> Callable[[], Validated]:
-        """What measures the model on the validation split."""
+    def validator(self, most: int | None = None) -> Callable[[], Validated]:
+        """What measures the model on the validation split, or on its first `most` examples."""
 
     def step(self, number: int) -> Record:
         record = self.take(number)

@@ -45,8 +45,8 @@ class GraphLearner(BaseLearner):
                 record.curves[f"train/{name}_loss"] += loss.detach() / self.trainer.batch_size
         return self.descend(record, number)
 
-    def validator(self) -> Callable[[], Validated]:
-        examples = self.data.split("val")
+    def validator(self, most: int | None = None) -> Callable[[], Validated]:
+        examples = self.data.split("val")[:most]
         truths = self.data.scenes_of(examples)
 
         def validate() -> Validated:

@@ -49,8 +49,8 @@ class Learner(BaseLearner):
         rows = range(self.trainer.batch_size)
         return self.descend(self.gather(number, rows, self.trainer.accumulate), number)
 
-    def validator(self) -> Callable[[], Validated]:
-        validation = Validation(self.env)
+    def validator(self, most: int | None = None) -> Callable[[], Validated]:
+        validation = Validation(self.env, most)
 
         def validate() -> Validated:
             captioned = self.caption(validation.examples)

@@ -2,13 +2,15 @@
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import asdict, replace
 
 from tqdm import tqdm
 
 from rlcap.errors import RlcapError
-from rlcap.training.base_learner import BaseLearner
+from rlcap.modeling.policy import Policy
+from rlcap.training.base_learner import BaseLearner, Validated
 from rlcap.training.board import Board
 from rlcap.training.checkpoints import Checkpoint, read_progress
 from rlcap.training.durable import SaveError
@@ -24,6 +26,7 @@ logger = logging.getLogger(__name__)
 _HEADLINES = ("reward", "CIDEr", "VQA", "PredCls_R@50")
 _PLOT_EVERY = 10
 _UPDATES_TO_VARY = 30
+_EXAMPLES_FOR_UNTRAINED = 500  # Random weights score nothing, and write the longest captions.
 
 
 class Loop:
@@ -37,6 +40,7 @@ class Loop:
         self._validate_every = job.validate_every or min(max(-(-total // 6), 50), 2000)
         self._checkpoint_every = job.checkpoint_every or min(self._validate_every, 500)
         self._has_varied: dict[str, bool] = {}
+        self._starts_untrained = _starts_untrained(job, learner.policy)
         self._is_alone = not uses_ray(job.workers, job.ray, job.trainer)
 
     def train(self) -> Outcome:
@@ -83,7 +87,8 @@ class Loop:
     def _begin(self) -> Progress:
         """The model as it starts is the one to beat."""
         self._open_board(0)
-        figures = self._validate(0)
+        brief = self._starts_untrained and self._learner.validator(_EXAMPLES_FOR_UNTRAINED)
+        figures = self._validate(0, brief or self._validator)
         progress = Progress(step=0, before=figures, best=figures, best_step=0, last=figures)
         if start := self._learner.start:
             Checkpoint(start.state_dict(), {}).save(self._run.start_path, start)
@@ -133,7 +138,7 @@ class Loop:
         return record
 
     def _judge(self, progress: Progress) -> None:
-        progress.last = self._validate(progress.step)
+        progress.last = self._validate(progress.step, self._validator)
         if progress.last["reward"] > progress.best["reward"]:
             progress.best, progress.best_step = progress.last, progress.step
             if progress.best["reward"] > self._best.best["reward"]:
@@ -148,8 +153,8 @@ class Loop:
         patience = self._learner.trainer.patience
         return patience is not None and self._since_best(progress) >= patience
 
-    def _validate(self, step: int) -> dict[str, float]:
-        figures, captions, traces = self._validator()
+    def _validate(self, step: int, validator: Callable[[], Validated]) -> dict[str, float]:
+        figures, captions, traces = validator()
         self._board.show_validation(step, figures, captions, traces)
         shown = (f"{name} {figures[name]:.4f}" for name in _HEADLINES if name in figures)
         with suppress(OSError):  # Ctrl-C also ends `| tee`, and the save is still to come.
@@ -185,3 +190,10 @@ class Loop:
                     f"{updates} updates, so it teaches nothing. If it pays for something rare, "
                     "a higher trainer.temperature explores more."
                 )
+
+
+def _starts_untrained(job: Job, policy: object) -> bool:
+    """For certain. A user's own policy may bring weights, and IMP starts as a frequency table."""
+    if not isinstance(policy, Policy) or not type(policy).__module__.startswith("rlcap.policies."):
+        return False
+    return not (policy.is_pretrained or job.init or job.warm_start or job.trainer.needs_warm_start)

@@ -12,7 +12,7 @@ from rlcap.data.dataset import Dataset
 from rlcap.decoding.attention import trace_attention
 from rlcap.decoding.decoder import decode
 from rlcap.envs import CaptionVectorEnv
-from rlcap.evaluation.diagnostics import diagnose, normal_forms
+from rlcap.evaluation.diagnostics import diagnose
 from rlcap.evaluation.graph_scorer import GraphScorer
 from rlcap.evaluation.scorer import Scorer, score_answers
 from rlcap.hardware import Hardware
@@ -57,14 +57,12 @@ def caption_greedily(
 class Validation:
     """Scores greedy captions by the run's own reward and by the standard metrics."""
 
-    def __init__(self, env: CaptionVectorEnv) -> None:
+    def __init__(self, env: CaptionVectorEnv, most: int | None = None) -> None:
         self._env, self._answers = env, bool(env.data.features.questions)
-        self.examples = env.data.split("val")
+        self.examples = env.data.split("val")[:most]
         metrics = ["vqa", "anls"] if self._answers else ["bleu", "rouge", "cider"]
-        self._scorer = split_scorer(env.data, "val", metrics)
-        self._training_captions = (
-            normal_forms([] if self._answers else env.data.training_captions) or None
-        )
+        self._scorer = scorer_of(env.data, self.examples, metrics)
+        self._references = [env.data.examples[index].captions for index in self.examples.tolist()]
 
     def __call__(self, captioned: Captioned) -> tuple[dict[str, float], list[str]]:
         """The figures, and the captions."""
@@ -74,20 +72,21 @@ class Validation:
         figures = {name: total / len(captions) for name, total in captioned.sums.items()}
         scores = {name: score.value for name, score in self._scorer(captions).items()}
         figures |= {name: value for name, value in scores.items() if not math.isnan(value)}
-        signs = {} if self._answers else diagnose(captions, self._training_captions)
-        return figures | signs, captions
+        if not self._answers:
+            figures |= diagnose(captions, self._env.data.training_words, self._references)
+        return figures, captions
 
 
-def split_scorer(
-    data: Dataset, split: str, metrics: list[str]
+def scorer_of(
+    data: Dataset, examples: Tensor, metrics: list[str]
 ) -> Callable[[Sequence[str]], dict[str, Score]]:
-    """Scores one split with its own document frequencies, as pycocoevalcap would.
+    """Scores some examples with their own document frequencies, as pycocoevalcap would.
 
     Those of a single image make every CIDEr 0, so it borrows the training split's.
     """
     if not data.has_captions:
         return lambda captions: {}
-    indices = data.split(split).numpy()
+    indices = examples.numpy()
     references = [data.examples[index].captions for index in indices]
     if data.features.questions:
         return partial(score_answers, references, metrics)
