@@ -52,6 +52,7 @@ def parse_options() -> tuple[argparse.ArgumentParser, argparse.Namespace]:
     add("--size", nargs="+", choices=SIZES, default=["small", "coco"])
     add("--device", default="cpu")
     add("--precision", default="auto", choices=["auto", "fp32", "bf16"])
+    add("--fixed-shapes", action="store_true", help="for rlcap's updates, where the policy allows")
     add("--threads", type=count, default=1)
     add("--rounds", type=count, help="timed turns a side; by default fewer for slower cases")
     add("--work", type=Path, metavar="DIR", help="keep inputs and warmed weights here between runs")
@@ -110,6 +111,7 @@ def main() -> None:
             "model": options.model,
             "device": str(hardware.device),
             "precision": hardware.precision,
+            "fixed_shapes": options.fixed_shapes,
             "threads": options.threads,
             "rounds": options.rounds,
         }

@@ -60,6 +60,7 @@ class Inputs:
     model: str | None = None
     device: str = "cpu"
     precision: str = "fp32"
+    fixed_shapes: bool = False
     threads: int = 1
     rounds: int | None = None
 

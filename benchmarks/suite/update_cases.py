@@ -8,7 +8,7 @@ import torch
 
 from rlcap.envs import CaptionVectorEnv
 from rlcap.modeling.policy import Policy
-from rlcap.training.job import build_trainer
+from rlcap.training.job import build_trainer, find_policy
 from rlcap.training.learner import Learner
 from rlcap.training.trainer import Trainer
 from suite import icp, models
@@ -31,10 +31,12 @@ class Recipe(NamedTuple):
     icp_loss: str | None = None
     target: float | None = None
     images: int = 10
+    fixed_shapes: bool = False
 
     def trainer(self) -> Trainer:
         usual = {"steps": _STEPS, "batch_size": self.images, "samples": SAMPLES}
-        usual |= {"learning_rate": RATE} | ({} if self.algorithm == "xe" else {"temperature": 1})
+        usual |= {"learning_rate": RATE, "fixed_shapes": self.fixed_shapes}
+        usual |= {} if self.algorithm == "xe" else {"temperature": 1}
         return type(build_trainer(self.algorithm, "trainer"))(**usual, **self.settings)
 
 
@@ -58,6 +60,8 @@ _RECIPES = {
 
 def cases(inputs: Inputs) -> Iterator[Case]:
     for name, recipe in _RECIPES.items():
+        if inputs.fixed_shapes and find_policy(recipe.policy).has_fixed_shapes:
+            recipe = recipe._replace(fixed_shapes=True)
         if not (inputs.peer and recipe.icp_loss):
             yield _beside_a_plain_loop(name, recipe, inputs)
             continue
@@ -96,12 +100,13 @@ def _beside_a_plain_loop(name: str, recipe: Recipe, inputs: Inputs) -> Case:
 def _case(name: str, recipe: Recipe, note: str = "", **rest: Any) -> Case:
     updates = recipe.trainer().updates_per_batch
     note += f", {updates} updates" if updates > 1 else ""
+    note += ", fixed shapes" if recipe.fixed_shapes else ""
     return Case(
         name=name,
         input=f"{recipe.images} images x {SAMPLES}{note}",
         ours=partial(_ours, recipe),
         rounds=recipe.rounds,
-        counts_flops=True,
+        counts_flops=not recipe.fixed_shapes,  # The counter cannot see into a CUDA graph.
         **rest,
     )
 
