@@ -296,3 +296,15 @@ def test_every_policy_learns_on_a_gpu(policy, tmp_path):
     trainer = CrossEntropy(steps=150)
     outcome = rlcap.train(out=tmp_path, policy=policy, trainer=trainer, device="cuda")
     assert outcome.last["reward"] > outcome.before["reward"] + 0.1
+
+
+def test_only_random_weights_are_validated_on_part_of_the_split(data, tmp_path, monkeypatch):
+    monkeypatch.setattr("rlcap.training.loop._EXAMPLES_FOR_UNTRAINED", 7)
+    captioned, caption = [], Learner.caption
+    monkeypatch.setattr(
+        Learner, "caption", lambda self, some: captioned.append(len(some)) or caption(self, some)
+    )
+    short = {"warm_start": CrossEntropy(steps=1), "trainer": SCST(steps=1)}
+    rlcap.train(data, out=tmp_path / "run", policy_settings=TINY, **short)
+    rlcap.train(init=tmp_path / "run", out=tmp_path / "more", trainer=CrossEntropy(steps=1))
+    assert captioned == [7, 100, 100, 100, 100, 100]

@@ -1,6 +1,7 @@
 """The shared speed tricks give what a plain PyTorch loop gives."""
 
 import dataclasses
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -16,8 +17,10 @@ from rlcap.envs import CaptionVectorEnv
 from rlcap.modeling import head
 from rlcap.modeling.layers import Linear, WordLinear
 from rlcap.modeling.policy import Policy
+from rlcap.modeling.products import Product
 from rlcap.modeling.unroll import Unroll
 from rlcap.policies.nic import NIC
+from rlcap.training.optimizer import Optimizer
 from rlcap.training.scst import SCST
 from rlcap.training.update import Update
 from rlcap.training.xe import CrossEntropy, reference_actions
@@ -165,6 +168,38 @@ def test_layers_take_extra_axes_and_many_distinct_words():
     with Unroll().active():
         tuned = loss()
     torch.testing.assert_close(gradients(tuned, layers), gradients(loss(), layers))
+
+
+@pytest.mark.parametrize("rows", [1, 2, 64, 65])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_large_weight_multiplies_alike_from_its_tiles(rows, transposed):
+    torch.manual_seed(0)
+    weight, bias, input = torch.randn(600, 500), torch.randn(600), torch.randn(rows, 500)
+    bias[3] = -torch.inf  # As for a banned action.
+    product = Product(weight.T.contiguous().T if transposed else weight, bias)
+    expected = input.double() @ weight.double().T + bias
+    torch.testing.assert_close(product(input).double(), expected, atol=2e-4, rtol=0)
+
+
+def test_the_optimizer_equals_adamw_with_clipping():
+    torch.manual_seed(0)
+    ours = torch.nn.Linear(4, 3)
+    theirs, trainer = deepcopy(ours), CrossEntropy(schedule="constant", max_gradient_norm=2.0)
+    optimizer = Optimizer(ours, None, trainer, total_steps=6)
+    groups = [{"params": [theirs.weight]}, {"params": [theirs.bias], "weight_decay": 0}]
+    adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=trainer.weight_decay)
+    for step, size in enumerate([0.1, 10, 0.3, 5, 0.01, 1]):
+        inputs = size * torch.randn(7, 4)
+        optimizer.forget_gradients()
+        ours(inputs).square().sum().backward()
+        norm = optimizer.descend(0.0, 7, step)
+        adam.zero_grad()
+        (theirs(inputs).square().sum() / 7).backward()
+        assert norm == pytest.approx(torch.nn.utils.clip_grad_norm_(theirs.parameters(), 2.0))
+        for group in adam.param_groups:
+            group["lr"] = optimizer.rate(step)
+        adam.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-6, rtol=0)
 
 
 class PointerHead(head.Head):

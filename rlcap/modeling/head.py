@@ -110,18 +110,16 @@ class _ChunkedSoftmax:
         temperature: float,
         known: Sequence[Tensor] | None,
     ) -> None:
-        weight, bias = product.weight.T, product.bias
-        self.weight, self.bias, self.temperature = weight, bias, temperature
-        self.outputs = outputs.detach().to(weight.dtype)
-        self.chunk_rows = max(MOST_PROBABILITIES // len(bias), 1)
+        self._product, self.weight, self.temperature = product, product.weight.T, temperature
+        self.outputs = outputs.detach().to(self.weight.dtype)
+        self.chunk_rows = max(MOST_PROBABILITIES // self.weight.shape[1], 1)
         self._kept: Tensor | None = None
         if len(outputs) <= self.chunk_rows:
             self._kept = torch.cat(list(known)) if known else self.rows(slice(None))
 
     def rows(self, rows: Tensor | slice) -> Tensor:
         if self._kept is None:
-            logits = torch.addmm(self.bias, self.outputs[rows], self.weight)
-            return _softmax(logits, self.temperature)
+            return _softmax(self._product(self.outputs[rows]), self.temperature)
         return self._kept[rows] if isinstance(rows, slice) else self._kept.index_select(0, rows)
 
 
