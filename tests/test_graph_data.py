@@ -646,5 +646,5 @@ def test_a_damaged_layout_is_refused_with_its_place(damage, message):
     ],
 )
 def test_senseless_options_are_refused(arguments, message, refused):
-    Path("anno").mkdir()
+    Path("anno/regionfiles").mkdir(parents=True)
     assert message in refused("prepare", *arguments.split(), "--out", "data")

@@ -192,9 +192,8 @@ def test_visual_genome_counts_what_is_broken(cli, refused):
         Image.new("RGB", (20, 10)).save(f"photos/{n}.jpg")
     Path("photos/3.jpg").touch()
     Path("graphs.json").write_text(json.dumps(records), encoding="utf-8-sig")
-    log = cli(
-        "prepare", "graphs.json", "--images", "photos", "--encoder", "pixels", "--out", "data"
-    )[2]
+    command = "prepare graphs.json --images photos --encoder pixels --skip-broken --out data"
+    log = cli(*command.split())[2]
     for count in (
         "empty box: 4",
         "missing end: 8",
