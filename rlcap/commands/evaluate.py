@@ -1,6 +1,7 @@
 """`rlcap evaluate`: a run's scores on one split."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rlcap.commands.opening import EnsembleLike, as_one, load_policies, open_runs
 from rlcap.data.dataset import Dataset
@@ -9,16 +10,15 @@ from rlcap.decoding.decoder import Decoder
 from rlcap.errors import RlcapError, require_range
 from rlcap.evaluation import likelihood
 from rlcap.evaluation.diagnostics import diagnose
-from rlcap.evaluation.relation_recall import relation_recall
 from rlcap.evaluation.report import Report
 from rlcap.evaluation.scorer import choose_metrics
 from rlcap.folders import PathLike
 from rlcap.hardware import Hardware
 from rlcap.rewards.chair import LabelFiles, chair_scorer
 from rlcap.rewards.episodes import spell
-from rlcap.rewards.metric import Score
-from rlcap.training.graph_learner import predict_tasks, report_coverage
+from rlcap.training.graph_learner import report_coverage
 from rlcap.training.graph_run import GraphRun
+from rlcap.training.graph_validation import measure_recalls
 from rlcap.training.job import PolicyLike
 from rlcap.training.run import Run
 from rlcap.training.validation import scorer_of
@@ -66,12 +66,12 @@ def evaluate(
         seed=seed,
     )
     runs = open_runs(run, ensemble, policy)
-    if runs[0].predicts_graphs:
+    if isinstance(runs[0], GraphRun):
         if decoder not in (Decoder(), Decoder(beam=1)) or any(
             [per_graph, metrics, objects, synonyms, perplexity, ranking]
         ):
             raise RlcapError(f"{run} predicts scene graphs, so it takes no option for captions")
-        return _recalls(GraphRun(run), data, split, detector, checkpoint, hardware)
+        return _recalls(runs[0], data, split, detector, checkpoint, hardware)
     if detector:
         raise RlcapError("--detector is for a run that predicts scene graphs")
     require_range("--ranking", 2 if ranking is None else ranking, 2, whole=True)
@@ -130,20 +130,12 @@ def _recalls(
 ) -> Report:
     model, dataset = run.load_model(checkpoint).to(hardware.device), run.open_data(data)
     examples, detect = dataset.split(split), Detector(detector, hardware) if detector else None
-    truths = dataset.scenes_of(examples)
-    report_coverage(model.labels, truths)
-    tasks = predict_tasks(model, dataset, examples, hardware, detect)
+    report_coverage(model.labels, dataset.scenes_of(examples))
+    scores, per_predicate, texts = measure_recalls(model, dataset, examples, hardware, detect)
     if detect:
         detect.report()
-    scores: dict[str, Score] = {}
-    details: dict[str, dict[str, float]] = {}
-    for task, predictions in tasks.items():
-        overall, by_predicate = relation_recall(task, truths, predictions)
-        scores, details = scores | overall, details | by_predicate
     image_ids = [dataset.examples[index].image_id for index in examples.tolist()]
-    report = Report.of(image_ids, list(map(str, tasks["PredCls"])), scores)
-    report.per_predicate = details
-    return report
+    return replace(Report.of(image_ids, texts, scores), per_predicate=per_predicate)
 
 
 def _require_same_examples(runs: Sequence[Run], datasets: Sequence[Dataset]) -> None:

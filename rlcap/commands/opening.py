@@ -10,6 +10,7 @@ from rlcap.errors import RlcapError
 from rlcap.folders import PathLike
 from rlcap.modeling.ensemble import Ensemble
 from rlcap.modeling.policy import Policy
+from rlcap.training.graph_run import open_run
 from rlcap.training.job import PolicyLike
 from rlcap.training.run import Run
 
@@ -18,7 +19,7 @@ EnsembleLike = PathLike | Sequence[PathLike] | None
 
 def open_runs(run: PathLike, ensemble: EnsembleLike, policy: PolicyLike | None) -> list[Run]:
     others = [ensemble] if isinstance(ensemble, str | os.PathLike) else ensemble or []
-    first, *rest = runs = [Run(folder, policy) for folder in (run, *others)]
+    first, *rest = runs = [open_run(folder, policy) for folder in (run, *others)]
     for other in rest:
         if other.vocabulary != first.vocabulary:
             raise RlcapError(

@@ -1,4 +1,4 @@
-"""Teaching IMP, and measuring it."""
+"""Teaching IMP."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -8,22 +8,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rlcap.data.dataset import Dataset
-from rlcap.decoding.scene_graphs import box_offsets, classify, move_boxes, predict, relate
-from rlcap.evaluation.relation_recall import relation_recall
+from rlcap.decoding.scene_graphs import box_offsets, move_boxes
 from rlcap.graphs.asg import Graph
-from rlcap.graphs.scene import Prediction, object_boxes, overlaps
-from rlcap.hardware import Hardware
+from rlcap.graphs.scene import object_boxes, overlaps
 from rlcap.policies.imp import IMP
 from rlcap.policies.imp_inputs import BACKGROUND, HIDDEN, UNLISTED, Labels, Scenes
 from rlcap.training.base_learner import BaseLearner, Validated
+from rlcap.training.graph_validation import measure_recalls
 from rlcap.training.record import Record
-from rlcap.vision.detector import Detections, Detector
 
 logger = logging.getLogger(__name__)
 
 _STRAY_BOXES = 2
-_IMAGES_AT_ONCE = 32
 
 
 class GraphLearner(BaseLearner):
@@ -36,27 +32,22 @@ class GraphLearner(BaseLearner):
         for examples in self.batch_examples(number).tensor_split(self.trainer.accumulate):
             with self.hardware.autocast():
                 losses = self._losses(examples, rng)
-            (total := torch.stack(list(losses.values())).sum()).backward()
-            record.total, record.tokens = (
-                record.total + total.detach(),
-                record.tokens + len(examples),
-            )
+            total = torch.stack(list(losses.values())).sum()
+            total.backward()
+            record.total += total.detach()
+            record.tokens += len(examples)
             for name, loss in losses.items():
                 record.curves[f"train/{name}_loss"] += loss.detach() / self.trainer.batch_size
         return self.descend(record, number)
 
     def validator(self, most: int | None = None) -> Callable[[], Validated]:
         examples = self.data.split("val")[:most]
-        truths = self.data.scenes_of(examples)
 
         def validate() -> Validated:
-            tasks = predict_tasks(self.policy, self.data, examples, self.hardware)
-            figures: dict[str, float] = {}
-            for task, predictions in tasks.items():
-                scores = relation_recall(task, truths, predictions)[0]
-                figures |= {name: float(np.nan_to_num(one.value)) for name, one in scores.items()}
-            reward = sum(figures[f"{task}_R@50"] for task in tasks) / len(tasks)
-            return Validated({"reward": reward} | figures, list(map(str, tasks["PredCls"])), [])
+            scores, _, texts = measure_recalls(self.policy, self.data, examples, self.hardware)
+            figures = {name: float(np.nan_to_num(one.value)) for name, one in scores.items()}
+            at_50 = [value for name, value in figures.items() if name.endswith("@50")]
+            return Validated({"reward": sum(at_50) / len(at_50)} | figures, texts, [])
 
         return validate
 
@@ -96,40 +87,12 @@ class GraphLearner(BaseLearner):
         if not self.policy.cells or rng.random() < 0.5:
             return boxes, classes, np.full_like(classes, UNLISTED), np.zeros_like(boxes)
         moved = move_boxes(boxes, rng.uniform(-1, 1, boxes.shape)).clip(0, 1)
-        strays = np.sort(rng.random((_STRAY_BOXES, 2, 2)), 1).reshape(-1, 4) * 0.99 + [
-            0,
-            0,
-            0.01,
-            0.01,
-        ]
+        strays = 0.99 * np.sort(rng.random((_STRAY_BOXES, 2, 2)), 1).reshape(-1, 4)
+        strays[:, 2:] += 0.01  # So that none is empty.
         strays = strays[overlaps(strays, boxes).max(1) < 0.5]
         classes = np.r_[classes, np.full(len(strays), BACKGROUND)]
         offsets = np.r_[box_offsets(moved, boxes), np.zeros_like(strays)]
         return np.r_[moved, strays], np.full_like(classes, HIDDEN), classes, offsets
-
-
-def predict_tasks(
-    model: IMP,
-    data: Dataset,
-    examples: Tensor,
-    hardware: Hardware,
-    detector: Detector | None = None,
-) -> dict[str, list[Prediction]]:
-    """PredCls; SGCls if the model sees images; SGGen if there is a detector."""
-    tasks: dict[str, list[Prediction]] = {}
-    for part in examples.split(_IMAGES_AT_ONCE):
-        batch, true = data.batch(part, hardware.device), _as_found(data.scenes_of(part))
-        found = list(map(detector, batch.photographs)) if detector else None
-        with hardware.autocast():
-            results = {"PredCls": relate(model, batch, true)}
-            if model.cells:
-                named = classify(model, batch, [one.boxes for one in true], refine=False)
-                results["SGCls"] = relate(model, batch, named)
-            if found:
-                results["SGGen"] = predict(model, batch, found)
-        for task, predictions in results.items():
-            tasks.setdefault(task, []).extend(predictions)
-    return tasks
 
 
 def report_coverage(labels: Labels, graphs: Sequence[Graph]) -> bool:
@@ -141,10 +104,3 @@ def report_coverage(labels: Labels, graphs: Sequence[Graph]) -> bool:
         f"IMP's labels cover {objects.mean():.0%} of the objects and {share:.0%} of the relations."
     )
     return bool(share)
-
-
-def _as_found(graphs: Sequence[Graph]) -> list[Detections]:
-    return [
-        Detections(object_boxes(g), [one.name for one in g.objects], np.ones(len(g.objects)))
-        for g in graphs
-    ]
