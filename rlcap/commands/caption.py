@@ -13,7 +13,7 @@ from torch import Tensor
 
 from rlcap.commands.graph import find_scenes
 from rlcap.commands.opening import EnsembleLike, as_one, load_policies, open_runs
-from rlcap.commands.photographs import describe, photographs_at, require_picture, require_task
+from rlcap.commands.photographs import describe, photographs_at, require_task
 from rlcap.data.features import Batch
 from rlcap.data.graph_table import index_graphs
 from rlcap.decoding.attention import attention_by_word, trace_attention
@@ -29,7 +29,13 @@ from rlcap.rewards.episodes import spell
 from rlcap.training.job import PolicyLike
 from rlcap.training.run import Run
 from rlcap.vision.detector import DetectorLike
-from rlcap.vision.drawing import attention_panel, caption_panel, contact_sheet, graph_panel
+from rlcap.vision.drawing import (
+    attention_panel,
+    caption_panel,
+    contact_sheet,
+    graph_panel,
+    sheet_file,
+)
 from rlcap.vision.images import image_size, open_image
 
 logger = logging.getLogger(__name__)
@@ -68,7 +74,7 @@ def caption(
     runs, hardware = open_runs(run, ensemble, policy), Hardware.choose(device, precision)
     decoder = Decoder(**decoding)
     require_task(runs, answering=False)
-    files = [file for image in images for file in photographs_at(Path(image))]
+    files = photographs_at(images)
     if not files:
         return []
     if diverse is None:
@@ -90,10 +96,7 @@ def caption(
     entries, regions = index_graphs(graphs)
     owners = [files[entry.image] for entry in entries] or files
     if draw is not None:
-        require_picture(
-            draw := Path(draw).expanduser(),
-            len(files) * diverse if diverse else len(owners) * decoder.count,
-        )
+        draw = sheet_file(draw, len(files) * diverse if diverse else len(owners) * decoder.count)
 
     policies = load_policies(runs, checkpoint, hardware.device)
     features = describe(runs, files, hardware, ocr, entries, regions)
@@ -111,9 +114,8 @@ def caption(
 
     if draw is not None:
         batch = Batch(features[0], examples, hardware.device)
-        contact_sheet(list(_panels(model, policies[0], batch, actions, captions, owners))).save(
-            draw
-        )
+        panels = _panels(model, policies[0], batch, actions, captions, owners)
+        contact_sheet(list(panels)).save(draw)
     results = []
     for example, text, log_prob in zip(examples, captions, log_probs.tolist(), strict=True):
         among_several = {"log_probability": log_prob} if decoder.count > 1 else {}

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from rlcap.commands.photographs import photographs_at, require_picture
+from rlcap.commands.photographs import photographs_at
 from rlcap.data.features import Batch, Features
 from rlcap.decoding.scene_graphs import predict
 from rlcap.defaults import DEFAULT_DETECTOR
@@ -19,7 +19,7 @@ from rlcap.graphs.scene import Prediction, overlaps
 from rlcap.hardware import Hardware
 from rlcap.training.graph_run import GraphRun
 from rlcap.vision.detector import Detections, Detector, DetectorLike
-from rlcap.vision.drawing import contact_sheet, scene_panel
+from rlcap.vision.drawing import contact_sheet, scene_panel, sheet_file
 from rlcap.vision.encoders import encode_files, load_encoder
 from rlcap.vision.images import image_size, open_image
 
@@ -34,9 +34,9 @@ def graph(
     precision: str = "auto",
 ) -> list[dict[str, Any]]:
     """An `{"image", "graph"}` for each photograph. Each graph is in the form of a graph file."""
-    files = [file for image in images for file in photographs_at(Path(image))]
+    files = photographs_at(images)
     if draw is not None:
-        require_picture(draw := Path(draw).expanduser(), len(files))
+        draw = sheet_file(draw, len(files))
     scenes = find_scenes(files, run, detector, Hardware.choose(device, precision), checkpoint)
     graphs = [scene.graph(image_size(file)) for file, scene in zip(files, scenes, strict=True)]
     if draw is not None and files:

@@ -14,7 +14,7 @@ from rlcap.data.graph_table import GraphEntry, GraphTable
 from rlcap.data.ocr import read_ocr, recognise_text
 from rlcap.data.text_tables import OcrTable, places_of
 from rlcap.errors import RlcapError, name_some
-from rlcap.folders import PathLike, require_new_file
+from rlcap.folders import PathLike
 from rlcap.graphs.asg import Box
 from rlcap.hardware import Hardware
 from rlcap.training.run import Run
@@ -23,25 +23,17 @@ from rlcap.vision.images import find_images, open_image
 
 logger = logging.getLogger(__name__)
 
-_PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
-_MOST_PANELS = 400
 
-
-def photographs_at(path: Path) -> list[Path]:
-    if not (path := path.expanduser()).exists():
-        raise RlcapError(f"{path} does not exist")
-    files = find_images(path) if path.is_dir() else [path]
-    if not files:
-        raise RlcapError(f"{path} holds no photographs")
+def photographs_at(places: Sequence[PathLike]) -> list[Path]:
+    """Each of `places` is a photograph, or a folder with some in or below it."""
+    files = []
+    for path in (Path(place).expanduser() for place in places):
+        if not path.exists():
+            raise RlcapError(f"{path} does not exist")
+        if not (found := find_images(path) if path.is_dir() else [path]):
+            raise RlcapError(f"{path} holds no photographs")
+        files += found
     return files
-
-
-def require_picture(path: Path, panels: int) -> None:
-    if path.suffix.lower() not in _PICTURE_SUFFIXES:
-        raise RlcapError(f"--draw takes a new {' or '.join(_PICTURE_SUFFIXES)} file, not {path}")
-    if panels > _MOST_PANELS:
-        raise RlcapError(f"--draw fits {_MOST_PANELS} panels in a picture, not {panels:,}")
-    require_new_file(path)
 
 
 def require_task(runs: Sequence[Run], answering: bool) -> None:

@@ -4,17 +4,22 @@ import math
 import textwrap
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 from string import ascii_lowercase
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from rlcap.errors import RlcapError
+from rlcap.folders import PathLike, require_new_file
 from rlcap.graphs.asg import ATTRIBUTE, RELATION, Box, Graph
 from rlcap.text.terminal import columns
 
 Trace = list[tuple[str, int]]
 """Each word of a caption, and the place in `Graph.nodes()` of the node that it looked at."""
 
+_SHEET_SUFFIXES = (".png", ".jpg", ".jpeg")
+_MOST_PANELS = 400
 _ACROSS = 4
 _GAP = 12
 _TILE = 192
@@ -24,6 +29,17 @@ _WORD_TILE = 96
 _WORDS_ACROSS = 6
 _OBJECT_COLORS = ("#0072b2", "#d55e00", "#008a65", "#b4539a", "#8c6d00", "#2f8fc4")
 _RELATION_COLOR = "#555555"
+
+
+def sheet_file(name: PathLike, panels: int) -> Path:
+    """Where a contact sheet can be saved. Ask before any long work."""
+    path = Path(name).expanduser()
+    if path.suffix.lower() not in _SHEET_SUFFIXES:
+        raise RlcapError(f"--draw takes a new {' or '.join(_SHEET_SUFFIXES)} file, not {path}")
+    if panels > _MOST_PANELS:
+        raise RlcapError(f"--draw fits {_MOST_PANELS} panels in a picture, not {panels:,}")
+    require_new_file(path)
+    return path
 
 
 def contact_sheet(panels: Sequence[Image.Image]) -> Image.Image:
@@ -99,10 +115,9 @@ def graph_panel(photograph: Image.Image, graph: Graph, trace: Trace) -> Image.Im
 def scene_panel(photograph: Image.Image, graph: Graph) -> Image.Image:
     """The graph on the photograph, and below it the relations."""
     picture, names = shrink(photograph), [one.name or "?" for one in graph.objects]
-    tags = [
-        (f"{tag} {name}", color) for (tag, color), name in zip(_tags(graph), names, strict=False)
-    ]
-    _draw_graph(picture, graph, tags + _tags(graph)[len(tags) :])
+    tags = _tags(graph)
+    named = [(f"{tag} {name}", color) for (tag, color), name in zip(tags, names, strict=False)]
+    _draw_graph(picture, graph, named + tags[len(named) :])
     lines = [f"{a} {names[a]} - {name} - {b} {names[b]}" for a, b, name in graph.relations]
     panel = Image.new("RGB", (_PANEL, picture.height + 8 + 18 * len(lines)), "white")
     panel.paste(picture)
