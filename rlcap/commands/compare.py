@@ -9,7 +9,7 @@ from rlcap.data.store import DataLike
 from rlcap.errors import RlcapError
 from rlcap.evaluation.bootstrap import Difference, paired_test
 from rlcap.evaluation.comparison import Comparison, Point, Row
-from rlcap.evaluation.diversity import DIVERSITY
+from rlcap.evaluation.graph_scorer import GRAPH_SCORES
 from rlcap.evaluation.report import Report
 from rlcap.folders import PathLike
 from rlcap.training.checkpoints import Checkpoint
@@ -32,7 +32,6 @@ _SCORES = {
     "anls": ["ANLS"],
     "spice": ["SPICE_fast", *(f"SPICE_fast_{name}" for name in _SPICE_CATEGORIES)],
 }
-_GRAPH_SCORES = ["graph_coverage", "G_object", "G_attribute", "G_relation", "G_sum", *DIVERSITY]
 
 
 def compare(
@@ -56,7 +55,7 @@ def compare(
         raise RlcapError("runs that predict scene graphs can be compared only with each other")
     family, metric = _find_score(metric, opened[0])
     per_graph = _check_pairing(opened, split, data, per_graph)
-    if metric in _GRAPH_SCORES and not per_graph:
+    if metric in GRAPH_SCORES and not per_graph:
         raise RlcapError(f"{metric} is a score of graphs; give --per-graph")
 
     rows: list[Row] = []
@@ -76,7 +75,7 @@ def compare(
             precision=precision,
         )
         if metric not in report.scores:
-            reason = ", which knows only English" if metric in _GRAPH_SCORES else ""
+            reason = ", which knows only English" if metric in GRAPH_SCORES else ""
             raise RlcapError(
                 f"{run.folder} has no {metric}{reason}; choose from {', '.join(report.scores)}"
             )
@@ -101,7 +100,7 @@ def _find_score(asked: str | None, run: Run) -> tuple[str | None, str]:
     if asked is None:
         asked = "VQA" if run.answers_questions else "CIDEr"
     # The graph scores come with any metric, so they take a cheap one.
-    known = [*_SCORES.items(), ("rouge", _GRAPH_SCORES)]
+    known = [*_SCORES.items(), ("rouge", GRAPH_SCORES)]
     for family, names in known:
         for name in names:
             if asked.lower() in (family, name.lower()):
@@ -182,7 +181,7 @@ def _row(
         updates = max(saved, curves.last_update)
     seconds, cpu_seconds = curves.seconds(updates)
     # A run that was validated graph by graph has a curve on another scale than whole images'.
-    is_comparable = any(map(curves.validation, _GRAPH_SCORES)) == bool(report.graphs)
+    is_comparable = any(map(curves.validation, GRAPH_SCORES)) == bool(report.graphs)
     validations = (curves.validation(metric) if is_comparable else {}).items()
     return Row(
         label=label,

@@ -18,7 +18,9 @@ from rlcap.text.tokenizer import TOKENIZER, tokenize
 
 logger = logging.getLogger(__name__)
 
-_ERRORS = ("G_object", "G_attribute", "G_relation")
+_COVERAGE = "graph_coverage"
+_ERRORS = ("G_object", "G_attribute", "G_relation", "G_sum")
+GRAPH_SCORES = [_COVERAGE, *_ERRORS, *DIVERSITY]
 
 
 class GraphScorer:
@@ -55,10 +57,10 @@ class GraphScorer:
             return {}
         coverage = GraphCoverage()
         covered = np.array(coverage(tokens, self._graphs))
-        scores = {"graph_coverage": Score.mean(coverage.signature, covered)}
+        scores = {_COVERAGE: Score.mean(coverage.signature, covered)}
         errors = np.abs(_count(tokens) - self._wanted)
         signature = f"count error|tok:{TOKENIZER}|parser:rlcap-literal-1|lower is better"
-        for name, values in zip([*_ERRORS, "G_sum"], [*errors.T, errors.sum(1)], strict=True):
+        for name, values in zip(_ERRORS, [*errors.T, errors.sum(1)], strict=True):
             scores[name] = Score.mean(signature, values)
         return scores
 
