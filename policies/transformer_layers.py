@@ -27,9 +27,13 @@ class EncoderLayer(nn.Module):
         )
 
     def forward(self, regions: Tensor, images: Groups, real: Tensor) -> Tensor:
-        projected = images.pad(self.own_input(self.own_norm(regions)))
-        seen = self.attend(*projected.chunk(3, 2), attn_mask=real[:, None, None])
-        return self.finish(regions, images.pack(seen))
+        return self.read(regions, images, real)[0]
+
+    def read(self, rows: Tensor, groups: Groups, real: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The rows once each has seen its whole group, and the keys and values that they saw."""
+        queries, keys, values = groups.pad(self.own_input(self.own_norm(rows))).chunk(3, 2)
+        seen = self.attend(queries, keys, values, attn_mask=real[:, None, None])
+        return self.finish(rows, groups.pack(seen)), keys, values
 
     def finish(self, rows: Tensor, seen: Tensor) -> Tensor:
         rows = rows + self.dropout(self.own_output(seen))
@@ -82,11 +86,9 @@ class JointLayer(EncoderLayer):
     """One layer for inputs, which see each other, and for words, which also see earlier words."""
 
     def read_inputs(self, rows: Tensor, examples: Groups, real: Tensor) -> tuple[Tensor, Memory]:
-        queries, keys, values = examples.pad(self.own_input(self.own_norm(rows))).chunk(3, 2)
-        seen = self.attend(queries, keys, values, attn_mask=real[:, None, None])
+        rows, keys, values = self.read(rows, examples, real)
         values, keys = (self.by_head(part).contiguous() for part in (values, keys))
-        memory = Memory(values, keys, padding_of(real)[:, None, None])
-        return self.finish(rows, examples.pack(seen)), memory
+        return rows, Memory(values, keys, padding_of(real)[:, None, None])
 
     def read_word(
         self, words: Tensor, cache: Tensor, memory: Memory, examples: Groups
