@@ -214,8 +214,6 @@ def _flow_matrix(graphs: GraphBatch, layout: NodeLayout) -> Tensor:
     senders = torch.cat([owner, attribute, subject, relation])
     ways_out = senders.bincount(minlength=len(graphs.roles))
     ends = (ways_out == 0).nonzero()[:, 0]
-    senders, receivers = (
-        torch.cat([senders, ends]),
-        torch.cat([attribute, owner, relation, target, ends]),
-    )
+    senders = torch.cat([senders, ends])
+    receivers = torch.cat([attribute, owner, relation, target, ends])
     return layout.matrix(senders, receivers, 1 / ways_out.clamp(min=1).to(graphs.boxes)[senders])

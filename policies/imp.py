@@ -115,9 +115,8 @@ class IMP(nn.Module):
 
             nodes = nodes + self.box_look(look(scenes.boxes, scenes.owners))
             if len(edges):
-                edges = edges + self.pair_look(
-                    look(scenes.unions(), scenes.owners[scenes.subjects])
-                )
+                around = look(scenes.unions(), scenes.owners[scenes.subjects])
+                edges = edges + self.pair_look(around)
         return nodes, edges.relu()
 
     def _to_edges(self, scenes: Scenes, nodes: Tensor, edges: Tensor) -> Tensor:
@@ -137,6 +136,5 @@ class IMP(nn.Module):
 
     def _gates(self, scenes: Scenes, nodes: Tensor, edges: Tensor) -> tuple[Tensor, ...]:
         ends = torch.stack([scenes.subjects, scenes.objects] * 2, 1)
-        return (
-            (self.node_gates(nodes).gather(0, ends) + self.edge_gates(edges)).sigmoid().split(1, 1)
-        )
+        gates = self.node_gates(nodes).gather(0, ends) + self.edge_gates(edges)
+        return gates.sigmoid().split(1, 1)

@@ -91,9 +91,8 @@ class Scenes:
         """[edges, 12]: where the subject stands, as seen from the object and from both."""
         a, b, around = self.boxes[self.subjects], self.boxes[self.objects], self.unions()
         sizes = [box[:, 2:] - box[:, :2] for box in (a, b, around)]
-        shared = (
-            (a[:, 2:].minimum(b[:, 2:]) - a[:, :2].maximum(b[:, :2])).clamp(min=0).prod(1, True)
-        )
+        overlap = a[:, 2:].minimum(b[:, 2:]) - a[:, :2].maximum(b[:, :2])
+        shared = overlap.clamp(min=0).prod(1, True)
         inside = [2 * shared / size.prod(1, True) - 1 for size in sizes[:2]]
         moved = 2 * (a - b) / sizes[2].repeat(1, 2)
         return torch.cat([moved, 2 * (a - b), (sizes[0] / sizes[1]).log() / 2, *inside], 1)

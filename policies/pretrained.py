@@ -62,11 +62,8 @@ class Pretrained(Policy):
         for name, kinds in {"model": str, "prompt": str | None, "revision": str | None}.items():
             if not isinstance(settings[name], kinds):
                 raise RlcapError(f"policy.{name} must be text, not {settings[name]!r}")
-        formats, asked = (
-            list(_FORMATS) if settings["lora_rank"] else ["fp32"],
-            settings["frozen_format"],
-        )
-        if asked not in formats:
+        formats = list(_FORMATS) if settings["lora_rank"] else ["fp32"]
+        if (asked := settings["frozen_format"]) not in formats:
             raise RlcapError(f"policy.frozen_format is fp32, or with LoRA bf16, not {asked!r}")
         return settings | vars(_source(settings).pinned())
 

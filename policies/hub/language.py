@@ -20,11 +20,8 @@ class Language:
         self.attends_across = model.config.model_type == "blip"
         if self.attends_across:
             head = model.text_decoder.cls.predictions
-            self.decoder, self.finish, self.output = (
-                model.text_decoder.bert,
-                head.transform,
-                head.decoder,
-            )
+            self.decoder, self.finish = model.text_decoder.bert, head.transform
+            self.output = head.decoder
         else:
             self.decoder, self.finish = model.get_decoder(), nn.Identity()
             self.output = model.get_output_embeddings()

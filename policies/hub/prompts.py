@@ -50,9 +50,8 @@ class Prompter:
         tokenizer, gap, after = self.processor.tokenizer, " " if self.text.strip() else "", ""
         if self._chat:
             answer = {"role": "assistant", "content": [{"type": "text", "text": _ANSWER}]}
-            whole, _, after = self.processor.apply_chat_template([*self._chat, answer]).rpartition(
-                _ANSWER
-            )
+            answered = self.processor.apply_chat_template([*self._chat, answer])
+            whole, _, after = answered.rpartition(_ANSWER)
             gap = whole.removeprefix(self.text) if whole.startswith(self.text) else ""
         ends = self._source.end_tokens()
         if not ends:

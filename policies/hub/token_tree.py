@@ -65,9 +65,8 @@ class TokenTree:
             states, cache = self._language.read(*self._prompt(), self._images, DynamicCache())
             self._first = self._last_of_prompt(states)
             self._prompt_cache, self._cache = cache, _branch(cache)
-            return self._language.finish(self._first[owners]).detach(), Tips(
-                roots, self._real[owners]
-            )
+            outputs = self._language.finish(self._first[owners]).detach()
+        return outputs, Tips(roots, self._real[owners])
 
     @torch.no_grad()
     def grow(self, tips: Tips, tokens: Tensor, owners: Tensor) -> tuple[Tensor, Tips]:

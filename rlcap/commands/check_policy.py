@@ -172,10 +172,8 @@ class _Trial:
             path = Path(folder, "weights")
             Checkpoint(self._policy.state_dict(), {}).save(path, self._policy)
             Checkpoint.load(path).load_into(loaded, path)
-        twins, given = (
-            (loaded.eval(), deepcopy(self._policy)),
-            (self._batch, self._owners, self._actions),
-        )
+        twins = loaded.eval(), deepcopy(self._policy)
+        given = self._batch, self._owners, self._actions
         return all(_agree(twin.score(*given), self._scores()) for twin in twins)
 
 

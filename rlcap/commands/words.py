@@ -27,10 +27,8 @@ def nearest_words(
         actions = vocabulary.encode(word)
         if len(actions) != 1 or actions[0] in vocabulary.banned:
             raise RlcapError(f"{word!r} is not one word of the vocabulary of {run}")
-        cosines, left_out = (
-            vectors @ vectors[actions[0]],
-            {*actions, vocabulary.end, *vocabulary.banned},
-        )
+        cosines = vectors @ vectors[actions[0]]
+        left_out = {*actions, vocabulary.end, *vocabulary.banned}
         left_out.update(vocabulary.idle if isinstance(vocabulary, CopyVocabulary) else ())
         cosines[list(left_out)] = -torch.inf
         best = cosines.topk(min(count, len(cosines) - len(left_out)))

@@ -28,10 +28,8 @@ def resample(scores: Sequence[Score]) -> np.ndarray:
     statistics = np.concatenate([score.statistics for score in scores])
     images = statistics.shape[1]
     rng = np.random.default_rng(0)
-    sums = []
-    for part in np.array_split(
-        range(RESAMPLES), min(RESAMPLES * images // _DRAWS_AT_ONCE + 1, RESAMPLES)
-    ):
+    pieces, sums = min(RESAMPLES * images // _DRAWS_AT_ONCE + 1, RESAMPLES), []
+    for part in np.array_split(range(RESAMPLES), pieces):
         times_drawn = [
             np.bincount(rng.integers(images, size=images), minlength=images) for _ in part
         ]
