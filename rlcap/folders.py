@@ -54,9 +54,9 @@ def new_folder(out: Path) -> Iterator[Path]:
 def put_in_place(scratch: Path, path: Path) -> None:
     """Rename a file or folder once all of it is on the disk, so that a power cut halves nothing."""
     for part in (*scratch.rglob("*"), scratch):
-        _sync(part)
+        sync(part)
     scratch.replace(path)
-    _sync(path.parent)
+    sync(path.parent)
 
 
 def stamp(path: Path) -> str:
@@ -65,11 +65,12 @@ def stamp(path: Path) -> str:
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     if not path.is_dir():
         with path.open("rb+") as file:
             os.fsync(file.fileno())
         return
-    with suppress(OSError), ExitStack() as stack:  # Some network file systems sync no folders.
+    # A folder need not be readable, and some network file systems sync none.
+    with suppress(OSError), ExitStack() as stack:
         stack.callback(os.close, descriptor := os.open(path, os.O_RDONLY))
         os.fsync(descriptor)

@@ -1,6 +1,5 @@
 """Writing a run's files so that a kill, a power cut or a full disk leaves the old or the new."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from safetensors import SafetensorError
 
 from rlcap.errors import RlcapError
-from rlcap.folders import replacing
+from rlcap.folders import replacing, sync
 
 SCRATCH_PATTERNS = (".*.partial", ".tmp??????")  # Ours, and safetensors' own.
 
@@ -49,16 +48,7 @@ def make_folder(folder: Path) -> None:
     """Its name reaches the disk too, or a power cut could lose all that is saved in it."""
     if not folder.is_dir():
         folder.mkdir(parents=True, exist_ok=True)
-        with suppress(OSError):  # The folder above need not be readable.
-            sync(folder.parent)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        sync(folder.parent)
 
 
 def remove_scratch(folder: Path) -> None:

@@ -19,7 +19,8 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.compat.proto.types_pb2 import DT_STRING
 from tensorboard.summary.writer.record_writer import RecordWriter, masked_crc32c
 
-from rlcap.training.durable import sync, writing_to
+from rlcap.folders import sync
+from rlcap.training.durable import writing_to
 
 _PREFIX = "events.out.tfevents."
 _HEADER = struct.Struct("<QI")  # A record's length, and the checksum of that length.
