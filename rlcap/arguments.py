@@ -29,7 +29,9 @@ def make_parser() -> argparse.ArgumentParser:
     )
     reading.add_argument("--encoding", default="utf-8", help="of text files (default: utf-8)")
     for column in ("image", "caption", "split"):
-        reading.add_argument(f"--{column}-column", metavar="NAME", help="where it is not plain")
+        reading.add_argument(
+            f"--{column}-column", metavar="NAME", help=f"a table's {column} column, if unusual"
+        )
     hardware.add_argument("--device", default="auto", help="cpu, cuda, cuda:1... (default: auto)")
     hardware.add_argument("--precision", default="auto", choices=("auto", "fp32", "bf16"))
     one_run.add_argument("run", metavar="RUN", help="a folder that `rlcap train` wrote")
@@ -82,13 +84,15 @@ def make_parser() -> argparse.ArgumentParser:
         "captions",
         metavar="CAPTIONS",
         nargs="*",
-        help="files or folders of captions or questions, in any known format; one may be a split",
+        help="files or folders of captions or questions; val=FILE states a file's split",
     )
     add("--images", metavar="DIR", help="the photographs")
     add(
         "--features",
-        metavar="DIR",
-        help="ready features: a.npy or a.npz for a.jpg; asg2cap's *_ft.npy",
+        action="append",
+        metavar="PATH",
+        help="ready features: a folder with a.npy or a.npz for a.jpg, NAME_fc and NAME_att, "
+        "asg2cap's *_ft.npy, or TSV or HDF5 files, for which it can be repeated",
     )
     add("--out", metavar="DATA", required=True, help="the new folder to write")
     add("--encoder", help=f"a transformers vision model, or none (default: {DEFAULT_ENCODER})")
@@ -202,7 +206,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("out", metavar="DIR", help="the new folder to write")
 
     add = command("score", "score any system's captions", reading, scoring, printing)
-    add("results", metavar="RESULTS", help="COCO results: a JSON list of {image_id, caption}")
+    add("results", metavar="RESULTS", help="JSON, JSON Lines or CSV with image_id and caption")
     add("references", metavar="REFERENCES", nargs="+", help="caption files, or a prepared data set")
     add(
         "--corpus",

@@ -258,3 +258,9 @@ def test_real_regions_survive_a_tsv():
     real = np.load(SHARED / "region_features" / "COCO_test2015_000000000001.npy")
     regions = {image_id: real[n:] for n, image_id in enumerate(IDS)}
     assert_holds(prepare(tsv(Path(), regions)), regions)
+
+
+def test_the_command_line_takes_several_files(cli):
+    flags = [part for file in shard_list(Path(), REGIONS) for part in ("--features", file)]
+    assert cli("prepare", "captions.jsonl", *flags, "--out", "data")[0] == 0
+    assert_holds(rlcap.open_data("data"), REGIONS)
