@@ -435,3 +435,10 @@ def test_real_files_of_a_split_each():
     assert [one.split for one in examples] == ["train"] * 80 + ["val"] * 79
     examples = read(SHARED / "factual/test.csv")
     assert sum(len(one.captions) for one in examples) == 1508
+
+
+def test_a_split_column_of_another_name_is_pointed_out(caplog):
+    splits(save("c.csv", "image,caption,Data Set,kind\na.jpg,x,Train,train\nb.jpg,y,test,bus"))
+    assert "add --split-column data_set" in caplog.text
+    assert "kind" not in caplog.text
+    assert [one.split for one in read("c.csv", split_column="data_set")] == ["train", "test"]

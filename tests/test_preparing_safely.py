@@ -324,3 +324,11 @@ def test_a_caption_folder_brings_its_photographs():
         Path(f"photos/{n}.txt").write_text("a thing")
     rlcap.prepare("photos", "data", encoder="pixels")
     assert_shows("data", "photos/0.png")
+
+
+def test_validation_images_are_drawn_again_if_all_are_skipped(caplog):
+    for number in (COUNT - 4, COUNT - 2):
+        Path(f"photos/{number}.png").unlink()
+    data = prepare(skip_broken=True)
+    assert [len(data.split(name)) for name in ("train", "val", "test")] == [22, 2, 2]
+    assert "No image is left of: val." in caplog.text

@@ -27,6 +27,7 @@ from rlcap.data.ready_features import ReadyFeatures, copy_features
 from rlcap.data.roster import Roster
 from rlcap.data.scene_graph_files import read_scene_graphs
 from rlcap.data.sources import Reading, Sources, SourcesLike
+from rlcap.data.splits import complete_splits
 from rlcap.data.store import open_data, place_photographs, write_records
 from rlcap.data.unfinished import Workplace, working_on
 from rlcap.data.visual_genome import RegionReader
@@ -136,6 +137,9 @@ def _make(
             copy_features(roster, log, lambda _: None, lambda _: nothing)
         roster.settle()
         roster.report_left_out()
+        if emptied := {one.split for one in examples} - {one.split for one in roster.examples}:
+            logger.warning(f"No image is left of: {', '.join(filter(emptied.__contains__, SPLITS))}.")
+            complete_splits(roster.examples, seed)
         roster.report_repeats(log.digests if encoder or ready else {})
         digest = log.finish([member.key for member in roster.members], work.data)
     return _write(roster, options.images, encoder.description if encoder else None, digest, work)

@@ -3,6 +3,7 @@
 import logging
 import random
 import re
+import shlex
 from collections.abc import Container
 from pathlib import Path, PurePosixPath
 from unicodedata import normalize
@@ -50,12 +51,18 @@ def assign_splits(
             logger.info(f"Left out {len(examples) - len(listed):,} images in no split list.")
         examples = listed
     elif unassigned:
+        _point_out_split_columns(examples)
         return draw_splits(examples, seed)
+    complete_splits(examples, seed)
+    return examples
+
+
+def complete_splits(examples: list[Example], seed: int) -> None:
+    """Draw validation images if there are none."""
     if not any(example.split == "val" for example in examples):
         _hold_out(examples, "val", seed)
     if not any(example.split == "train" for example in examples):
         logger.warning("No image is in the training split, so this data can only be evaluated on.")
-    return examples
 
 
 def draw_splits(examples: list[Example], seed: int) -> list[Example]:
@@ -64,6 +71,15 @@ def draw_splits(examples: list[Example], seed: int) -> list[Example]:
     for split in ("test", "val"):
         _hold_out(examples, split, seed)
     return examples
+
+
+def _point_out_split_columns(examples: list[Example]) -> None:
+    for name in examples[0].columns:
+        if all(str(one.columns.get(name)).strip().lower() in SPLIT_NAMES for one in examples):
+            logger.warning(
+                f'The column "{name}" holds names of splits, and is not used as one; '
+                f"to use it, add --split-column {shlex.quote(name)}"
+            )
 
 
 def _apply_lists(
