@@ -15,6 +15,8 @@ _NEXT_BRACKET = re.compile(rf'(?:{_STRING}|[^"\[\]{{}}]++)*+(.)', re.S)
 _HUGE_NUMBER = re.compile(rf'(?:{_STRING}|[^"\d]++|\d{{1,640}}+(?!\d))*+')
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|u(?P<lone>d[89a-f]..)|.)", re.I)
+_COMMENT = re.compile(r"```|//|/\*|#")
+_WRAPPED_JSON = re.compile(r'(?:\s*+(?:(?:```|//|#)[^\n]*+|(?>/\*.*?\*/)))++\s*+[\[{]\s*+["\[{]', re.S)
 _STRAY_BYTES = range(0xDC80, 0xDD00)  # How Python writes a file name that is not UTF-8.
 _NOT_TEXT = {
     **dict.fromkeys((".gz", ".zip", ".bz2", ".xz", ".zst", ".tar"), "unpack it first"),
@@ -56,7 +58,7 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def is_json(text: str, path: Path) -> bool:
     """A table's title or a photograph's name may start with a bracket too."""
-    if path.suffix.lower() in (".json", ".jsonl") and re.match(r"\s*(?:```|// |/\*)", text):
+    if _WRAPPED_JSON.match(text):
         return True  # So that the error speaks of JSON.
     is_plain = path.suffix.lower() in (".csv", ".tsv", ".txt")
     return bool(re.match(r'\s*[\[{]\s*["\[\]{}]' if is_plain else r"\s*[\[{]", text))
@@ -71,7 +73,9 @@ def parse_json(
             return value
     except json.JSONDecodeError as error:
         place = _place(text, error.pos, path, first_line)
-        raise RlcapError(f"{place}: not valid JSON ({error.msg})") from error
+        is_comment = _COMMENT.match(text, error.pos)
+        advice = "; remove its comments and Markdown fences (```)" if is_comment else ""
+        raise RlcapError(f"{place}: not valid JSON ({error.msg}){advice}") from error
     except ValueError as error:  # Python converts no integer of thousands of digits.
         before = _HUGE_NUMBER.match(text)
         place = _place(text, before.end() if before else 0, path, first_line)
