@@ -181,3 +181,10 @@ def test_tables_align_wide_letters():
 def test_pictures_draw_letters_and_not_boxes(pair):
     first, second = (caption_panel(Image.new("RGB", (8, 8)), text).tobytes() for text in pair)
     assert first != second
+
+
+def test_graphs_are_not_predicted_for_another_language(refused):
+    Image.new("RGB", (8, 8)).save("a.png")
+    write_lines(Path("c.jsonl"), [{"image": "a.png", "captions": OTHERS["German"]}])
+    command = "prepare c.jsonl --images . --encoder none --detector mine.py:find --out data"
+    assert "--detector knows only English" in refused(*command.split())

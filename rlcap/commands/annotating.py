@@ -21,6 +21,7 @@ from rlcap.graphs.automatic import ground_caption
 from rlcap.graphs.scene import FRAME
 from rlcap.hardware import Hardware
 from rlcap.rewards.object_names import coco_kinds
+from rlcap.text.language import require_english
 from rlcap.text.tokenizer import tokenize
 from rlcap.vision.detector import DetectorLike
 from rlcap.vision.images import image_size
@@ -53,6 +54,8 @@ def add_predicted_graphs(
     examples = [member.example for member in members]
     if any(any(example.graphs) for example in examples) or not examples[0].captions:
         raise RlcapError("--predictor and --detector are for captions that have no graphs")
+    captions = [example.captions for example in examples]
+    require_english("the parser behind --predictor and --detector", captions)
 
     def predict(pending: Sequence[Member]) -> Iterator[list[str | None]]:
         scenes = find_scenes([one.photograph for one in pending], predictor, detector, hardware)
