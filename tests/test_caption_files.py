@@ -445,7 +445,9 @@ def test_a_split_column_of_another_name_is_pointed_out(caplog):
 
 
 @pytest.mark.parametrize("name", ["c.json", "c.txt"])
-@pytest.mark.parametrize("around", ["```json\n{}\n```", "//mine\n{}", "/* a\nb */ {}", "# a\n{}", "{} // a"])
+@pytest.mark.parametrize(
+    "around", ["```json\n{}\n```", "//mine\n{}", "/* a\nb */ {}", "# a\n{}", "{} // a"]
+)
 def test_comments_and_fences_around_json_are_named(name, around):
     save(name, around.format(json.dumps(CAPTIONS)))
     with pytest.raises(RlcapError, match=r"line 1.*remove its comments and Markdown fences"):

@@ -27,6 +27,7 @@ def located(tmp_path):
         ("/old/home/train/1.jpg", "train/1.jpg val/1.jpg", "train/1.jpg"),
         ("a/x/1.jpg", "all/a/x/1.jpg all/b/x/1.jpg", "all/a/x/1.jpg"),
         ("C:\\photos\\1.jpg", "all/1.jpg", "all/1.jpg"),
+        ("photos/1.jpg", "photos/train/1.jpg", "photos/train/1.jpg"),
         ("12", "12.txt all/12.png", "all/12.png"),
         ("12.jpg", "12.png", None),
     ],
@@ -54,9 +55,14 @@ def test_files_named_by_id_are_not_taken_for_file_names(located, caplog):
 def test_two_namings_that_both_fit_get_a_warning(caplog):
     examples = [Example("1.jpg", 2, []), Example("2.jpg", 1, [])]
     assert locate_ids(examples, {"1", "2"}) == ["2", "1"]
-    assert "by id, but file name without suffix would fit too: 1.jpg gets 2" in caplog.text
+    assert "by id, but path without suffix would fit too: 1.jpg gets 2" in caplog.text
 
 
 def test_features_of_a_few_among_many_images_are_found():
     examples = [Example(f"{n}.jpg", f"id{n}", []) for n in range(2000)]
     assert list(filter(None, locate_ids(examples, {"1"}))) == ["1"]
+
+
+def test_an_unused_naming_may_be_ambiguous(located):
+    ids, files = {"train/0.jpg": 0, "val/0.jpg": 1}, "train/0.npy val/0.npy"
+    assert located(locate_feature_files, ids, files) == files.split()

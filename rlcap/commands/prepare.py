@@ -138,7 +138,9 @@ def _make(
         roster.settle()
         roster.report_left_out()
         if emptied := {one.split for one in examples} - {one.split for one in roster.examples}:
-            logger.warning(f"No image is left of: {', '.join(filter(emptied.__contains__, SPLITS))}.")
+            logger.warning(
+                f"No image is left of: {', '.join(filter(emptied.__contains__, SPLITS))}."
+            )
             complete_splits(roster.examples, seed)
         roster.report_repeats(log.digests if encoder or ready else {})
         digest = log.finish([member.key for member in roster.members], work.data)

@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
@@ -79,7 +80,7 @@ def _by_best_naming(
 ) -> list[Place | None]:
     """One way of naming holds for all, or one image's id could be taken for another's file name."""
     for tried in (examples[:: len(examples) // _NAMINGS_TRIED_ON + 1], examples):
-        found = {how: list(map(find, tried)) for how, find in namings.items()}
+        found = {how: [_if_plain(find, one) for one in tried] for how, find in namings.items()}
         counts = {how: sum(map(bool, places)) for how, places in found.items()}
         if any(counts.values()):
             break
@@ -95,6 +96,13 @@ def _by_best_naming(
             )
             break
     return list(map(namings[best], examples))
+
+
+def _if_plain(find: Callable[[Example], Place | None], example: Example) -> Place | None:
+    """A naming that is only being tried may be ambiguous."""
+    with suppress(RlcapError):
+        return find(example)
+    return None
 
 
 def _path(example: Example) -> str:
@@ -138,8 +146,9 @@ class _Files:
         matches = by_name.get(name, [])
         if (own := posixpath.basename(parent)) not in folders:
             return matches
-        endings = ([m for m in matches if _ends_with(m, end)] for end in (path, f"{own}/{name}"))
-        return next(filter(None, endings), [])
+        below = {match: normalize("NFC", f"/{match.removeprefix(self._top)}") for match in matches}
+        exact = [match for match in matches if below[match].endswith(f"/{path}")]
+        return exact or [match for match in matches if f"/{own}/" in below[match]]
 
     @cached_property
     def _index(self) -> tuple[dict[str, list[str]], set[str]]:
@@ -150,10 +159,6 @@ class _Files:
             for name in files:
                 by_name[normalize("NFC", name)].append(posixpath.join(parent, name))
         return by_name, folders
-
-
-def _ends_with(path: str, ending: str) -> bool:
-    return normalize("NFC", path).endswith(f"/{ending}")
 
 
 def _distinct(

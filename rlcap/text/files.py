@@ -16,7 +16,9 @@ _HUGE_NUMBER = re.compile(rf'(?:{_STRING}|[^"\d]++|\d{{1,640}}+(?!\d))*+')
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|u(?P<lone>d[89a-f]..)|.)", re.I)
 _COMMENT = re.compile(r"```|//|/\*|#")
-_WRAPPED_JSON = re.compile(r'(?:\s*+(?:(?:```|//|#)[^\n]*+|(?>/\*.*?\*/)))++\s*+[\[{]\s*+["\[{]', re.S)
+_WRAPPED_JSON = re.compile(
+    r'(?:\s*+(?:(?:```|//|#)[^\n]*+|(?>/\*.*?\*/)))++\s*+[\[{]\s*+["\[{]', re.S
+)
 _STRAY_BYTES = range(0xDC80, 0xDD00)  # How Python writes a file name that is not UTF-8.
 _NOT_TEXT = {
     **dict.fromkeys((".gz", ".zip", ".bz2", ".xz", ".zst", ".tar"), "unpack it first"),
