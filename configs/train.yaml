@@ -43,6 +43,7 @@ hydra:
         rlcap train data=DATA out=RUN                  warm start, then SCST
         rlcap train init=RUN reward=spider out=RUN2    fine-tune the best weights of RUN
         rlcap train resume=RUN                         continue RUN
+        rlcap train resume=RUN trust=true              and let another user's run use its own code
         rlcap train policy=my_policy.py:MyPolicy       a policy of your own
         rlcap train +reward.brevity.fn=my_rewards.py:brevity +reward.brevity.weight=0.2
 
