@@ -90,6 +90,8 @@ def _caption_files():
         }
         for (n, text), graph in zip(CAPTIONS, graphs, strict=True)
     ]
+    write_lines(Path("with_graphs.jsonl"), records)
+    records = [{key: one[key] for key in one if key != "graphs"} for one in records]
     write_lines(Path("captions.jsonl"), records)
     write_lines(Path("other.jsonl"), [one | {"captions": ["New words."] * 2} for one in records])
     rows = [{"file_name": f"{n}.jpg", "text": text} for n, text in CAPTIONS]
@@ -176,7 +178,7 @@ def _models():
 
 def _runs():
     """They have had one update, so a resume has work to do."""
-    rlcap.prepare("captions.jsonl", "DATA", images="photos", encoder="pixels")
+    rlcap.prepare("with_graphs.jsonl", "DATA", images="photos", encoder="pixels")
     rlcap.prepare("other.jsonl", "OTHER", images="photos", encoder="pixels")
     with patch.object(Trainer, "total_steps", return_value=1):
         for seed, name in enumerate(("RUN", "RUN2")):

@@ -1,7 +1,7 @@
 """The manual's examples run as they stand, its links resolve, and its tables are whole.
 
 Each block runs in a folder of its own, with the stand-ins that it names, and every training is cut
-to two updates. A command that cannot run here is listed with its reason, and is only parsed.
+to two small updates. A command that cannot run here is listed with its reason, and is only parsed.
 """
 
 import argparse
@@ -14,9 +14,10 @@ import shlex
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import pytest
 import stand_ins
@@ -33,7 +34,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.S | re.M)
 UPDATES = 2
 
-# Searched for in "page: command".
+# Each is searched for in "page: command".
 ONLY_PARSED = {
     r"^results\.md": "the figures' own commands, on outside data",
     r": python benchmarks/": "takes minutes, or needs a peer or outside data",
@@ -44,7 +45,7 @@ ONLY_PARSED = {
     r" reward=judge": "needs a model's server",
 }
 
-# What each page's last Python block leaves behind.
+# What each page's Python example leaves behind.
 PYTHON_OUTCOMES = {
     "answers.md": lambda names: Image.open("sign.png").width and names["signs"].has_questions,
     "comparing.md": lambda names: Image.open("compare.png").format == "PNG",
@@ -103,7 +104,14 @@ PYTHON = [block for block in BLOCKS if block.language == "python" and not block.
 
 @pytest.fixture(scope="module", autouse=True)
 def small_and_offline():
+    check = Trainer.__post_init__
+
+    def shrink(trainer):
+        check(trainer)
+        vars(trainer)["batch_size"] = min(trainer.batch_size, 4)
+
     with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(Trainer, "__post_init__", shrink)
         patched.setattr(Trainer, "total_steps", lambda self, images: UPDATES)
         patched.setattr("rlcap.data.store.make_scenes", lambda: stand_ins.SCENES)
         patched.setattr("rlcap.data.store.make_signs", lambda: stand_ins.SIGNS)
@@ -142,7 +150,7 @@ def provide(stock, block, tmp_path, monkeypatch):
 def arguments_of(words):
     """The inputs that a command may name, and its outputs."""
     flags = {"--out", "--output", "--per-image", "--plot", "--draw"}
-    outputs = [word for flag, word in zip(words, words[1:], strict=False) if flag in flags]
+    outputs = [word for flag, word in pairwise(words) if flag in flags]
     outputs += [word.removeprefix("out=") for word in words if word.startswith("out=")]
     outputs += words[-1:] if words[1] == "export" else []
     values = (word.rpartition("=")[2] for word in words[2:])
@@ -166,7 +174,10 @@ def check_outcome(words, outputs, printed):
                 tags |= tags_of(inner)
             assert not undocumented(tags)
     elif command == "prepare":
-        assert len(rlcap.open_data(outputs[0]).split("train"))
+        data = rlcap.open_data(outputs[0])
+        if re.search(r"(with|region)_graphs|--(entities|box-features|predictor)", " ".join(words)):
+            data = data.per_graph()
+        assert len(data.split("train"))
     elif command in ("import", "export"):
         assert any(Path(outputs[0]).rglob("*.safetensors"))
     else:
@@ -212,6 +223,8 @@ def parse_script(script, arguments):
     parse = argparse.ArgumentParser.parse_args
 
     def stop(parser):
+        for action in parser._actions:  # The folders that it names are not here.
+            action.type = action.type if action.type in (int, float) else None
         raise StopIteration(parse(parser, arguments))
 
     with (
@@ -224,7 +237,7 @@ def parse_script(script, arguments):
 
 
 @pytest.mark.parametrize(("block", "words"), PARSED, ids=[str(block) for block, _ in PARSED])
-def test_other_commands_parse(block, words, cli):
+def test_other_commands_parse(block, words, cli, monkeypatch):
     words = [word.strip("[]") for word in words if not re.match(r"[A-Z_]+_THREADS=", word)]
     match words:
         case ["rlcap", "train", *overrides]:
@@ -233,6 +246,7 @@ def test_other_commands_parse(block, words, cli):
         case ["rlcap", command, *arguments]:
             assert make_parser().parse_args([command, *arguments]).command == command
         case ["python", script, *arguments]:
+            monkeypatch.setitem(sys.modules, "spacy", Mock())  # A peer, and no dependency.
             assert vars(parse_script(ROOT / script, arguments))
         case ["make", target, *variables]:
             dry = subprocess.run(["make", "-n", target, *variables], cwd=ROOT, capture_output=True)
@@ -308,7 +322,8 @@ def undocumented(tags):
 
 def test_every_tag_in_the_code_is_documented_and_no_other():
     """Names that are put together as they are logged are met in the runs of the examples."""
-    source = "".join(map(read, [*ROOT.glob("rlcap/**/*.py"), *ROOT.glob("policies/**/*.py")]))
+    folders = ("rlcap", "envs", "policies", "rewards")
+    source = "".join(read(path) for name in folders for path in (ROOT / name).rglob("*.py"))
     logged = set(re.findall(r'"((?:reward|sample|seconds|train|val)/\w+)"', source))
     logged |= {f"seconds/{phase}" for phase in re.findall(r'(?:timed|running)\("(\w+)"', source)}
     assert not undocumented(logged)
