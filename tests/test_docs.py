@@ -75,7 +75,7 @@ class Block(NamedTuple):
     @property
     def file(self):
         """A block that starts with a file's name is for the reader to save."""
-        named = re.match(r"# (\w+\.py)\n", self.text)
+        named = re.match(r"# ([\w/]+\.(?:py|yaml))\n", self.text)
         return named and named[1]
 
     @property
@@ -133,6 +133,7 @@ def provide(stock, block, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")  # Without Java, the default metrics leave out METEOR.
     for saved in BLOCKS:
         if saved.page == block.page and saved.file:
+            Path(saved.file).parent.mkdir(parents=True, exist_ok=True)
             Path(saved.file).write_text(saved.text, encoding="utf-8")
     for name in stand_ins.MODELS:
         Path(name).parent.mkdir(exist_ok=True)
@@ -246,7 +247,8 @@ def test_other_commands_parse(block, words, cli, monkeypatch):
         case ["rlcap", command, *arguments]:
             assert make_parser().parse_args([command, *arguments]).command == command
         case ["python", script, *arguments]:
-            monkeypatch.setitem(sys.modules, "spacy", Mock())  # A peer, and no dependency.
+            for peer in ("spacy", "spacy.tokens"):  # Not a dependency of rlcap.
+                monkeypatch.setitem(sys.modules, peer, Mock())
             assert vars(parse_script(ROOT / script, arguments))
         case ["make", target, *variables]:
             dry = subprocess.run(["make", "-n", target, *variables], cwd=ROOT, capture_output=True)
@@ -257,15 +259,16 @@ def test_other_commands_parse(block, words, cli, monkeypatch):
 
 
 def test_no_block_escapes():
-    assert [str(b) for b in BLOCKS if b.language not in ("bash", "python", "json")] == []
     for page in PAGES:
-        assert "```" not in FENCE.sub("", read(page)), page.name
+        assert "```" not in prose(page), page.name
     for block in BLOCKS:
-        if block.language == "json":
-            assert json.loads(block.text)
         if block.file:
-            users = (one.text for one in RUNNABLE if one.page == block.page)
-            assert any(f"{block.file}:" in text for text in users), block
+            users = [b for b in BLOCKS if b.page == block.page and b != block]
+            assert any(Path(block.file).stem in user.text for user in users), block
+        elif block.language == "json":
+            assert json.loads(block.text)
+        else:
+            assert block.language in ("bash", "python"), block
 
 
 def prose(page):
