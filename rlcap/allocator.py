@@ -1,4 +1,4 @@
-"""Keeping freed memory, in processes that are rlcap's own."""
+"""Keeping freed memory, in a process that trains or runs a command."""
 
 import ctypes
 import platform

@@ -14,7 +14,7 @@ from rlcap.data.features import Features
 from rlcap.decoding.rollout import roll_out
 from rlcap.decoding.sampling import draw
 from rlcap.envs import CaptionVectorEnv
-from rlcap.modeling import head
+from rlcap.modeling import head, layers
 from rlcap.modeling.layers import Linear, WordLinear
 from rlcap.modeling.policy import Policy
 from rlcap.modeling.products import Product
@@ -75,6 +75,7 @@ def plain_greedy(policy, batch, owner, length):
 @pytest.mark.parametrize("kept", [1 << 25, 40], ids=["kept", "recomputed"])
 def test_scst_gradients_equal_a_plain_loop(tie, baseline, temperature, kept, monkeypatch):
     monkeypatch.setattr(head, "MOST_PROBABILITIES", kept)
+    monkeypatch.setattr(layers, "_WORTH_A_SEARCH", 0)  # So that rows with no gradient are left out.
     policy, env, batch = make(tie, dropout=0.5)  # Dropout must reach neither side.
     trainer = SCST(samples=4, baseline=baseline, temperature=temperature)
     update = Update(policy.train(), env, batch, torch.Generator().manual_seed(1))
@@ -148,7 +149,8 @@ def test_bfloat16_stays_close_with_float32_log_probs_and_gradients():
         assert (tuned - exact).norm() < 0.03 * exact.norm()
 
 
-def test_a_batch_with_no_advantage_has_zero_gradient():
+def test_a_batch_with_no_advantage_has_zero_gradient(monkeypatch):
+    monkeypatch.setattr(layers, "_WORTH_A_SEARCH", 0)
     policy, env, batch = make()
     rollout = roll_out(policy, env, batch, noise_for(env, batch, 2))
     assert not any(g.any() for g in gradients((0 * rollout.log_probs).sum(), policy))
@@ -156,27 +158,26 @@ def test_a_batch_with_no_advantage_has_zero_gradient():
 
 def test_layers_take_extra_axes_and_many_distinct_words():
     torch.manual_seed(0)
-    layers = torch.nn.ModuleList([Linear(3, 3), WordLinear(3, 3), torch.nn.Embedding(900, 3)])
-    layers, tokens = layers.double(), torch.randint(900, (4, 300))
+    model = torch.nn.ModuleList([Linear(3, 3), WordLinear(3, 3), torch.nn.Embedding(900, 3)])
+    model, tokens = model.double(), torch.randint(900, (4, 300))
 
     def loss():
         state = torch.ones(300, 2, 3).double()
         for step in tokens:
-            state = (layers[0](state) + layers[1].words(step, layers[2].weight)[:, None]).tanh()
+            state = (model[0](state) + model[1].words(step, model[2].weight)[:, None]).tanh()
         return state.square().sum()
 
     with Unroll().active():
         tuned = loss()
-    torch.testing.assert_close(gradients(tuned, layers), gradients(loss(), layers))
+    torch.testing.assert_close(gradients(tuned, model), gradients(loss(), model))
 
 
 @pytest.mark.parametrize("rows", [1, 2, 64, 65])
-@pytest.mark.parametrize("transposed", [False, True])
-def test_a_large_weight_multiplies_alike_from_its_tiles(rows, transposed):
+def test_a_large_weight_multiplies_alike_from_its_tiles(rows, monkeypatch):
+    monkeypatch.setattr("rlcap.modeling.products._BEYOND_THE_CACHE", 0)
     torch.manual_seed(0)
     weight, bias, input = torch.randn(600, 500), torch.randn(600), torch.randn(rows, 500)
-    bias[3] = -torch.inf  # As for a banned action.
-    product = Product(weight.T.contiguous().T if transposed else weight, bias)
+    product = Product(weight, bias)
     expected = input.double() @ weight.double().T + bias
     torch.testing.assert_close(product(input).double(), expected, atol=2e-4, rtol=0)
 

@@ -22,7 +22,7 @@ def count_flops(step: Callable[[], object]) -> int:
     }
     counter = flop_counter.FlopCounterMode(display=False)
     counter.flop_registry |= {missed: known[twin] for missed, twin in twins.items()}
-    with counter:
+    with counter, torch.backends.mkldnn.flags(enabled=False):  # Nor does it know oneDNN's.
         step()
     return counter.get_total_flops()
 

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from rlcap.modeling.products import Product
 from rlcap.modeling.unroll import Unroll, at_least_float32, for_products
 from rlcap.text.vocabulary import Vocabulary
 
@@ -61,8 +60,8 @@ class LinearHead(Head):
     def forward(self, outputs: Tensor) -> Tensor:
         if torch.is_grad_enabled():
             return torch.addmm((self.bias + self.ban).to(outputs), outputs, self.weight)
-        product = self._product()
-        return product(outputs.detach().to(product.weight.dtype))
+        weight, bias = self._operands()
+        return torch.addmm(bias, outputs.to(weight.dtype), weight)
 
     def log_probs(
         self,
@@ -72,13 +71,13 @@ class LinearHead(Head):
         temperature: float = 1.0,
         known: Sequence[Tensor] | None = None,
     ) -> Tensor:
-        softmax = _ChunkedSoftmax(self._product(), outputs, temperature, known)
+        softmax = _ChunkedSoftmax(*self._operands(), outputs, temperature, known)
         return _LogProbs.apply(outputs, self.weight, self.bias, rows, actions, softmax)
 
-    def _product(self) -> Product:
-        def make() -> Product:
+    def _operands(self) -> tuple[Tensor, Tensor]:
+        def make() -> tuple[Tensor, Tensor]:
             weight = for_products(self.weight)
-            return Product(weight.T, (self.bias + self.ban).detach().to(weight))
+            return weight, (self.bias + self.ban).detach().to(weight)
 
         return (Unroll.current() or Unroll()).remember(self, make)
 
@@ -105,21 +104,23 @@ class _ChunkedSoftmax:
 
     def __init__(
         self,
-        product: Product,
+        weight: Tensor,
+        bias: Tensor,
         outputs: Tensor,
         temperature: float,
         known: Sequence[Tensor] | None,
     ) -> None:
-        self._product, self.weight, self.temperature = product, product.weight.T, temperature
-        self.outputs = outputs.detach().to(self.weight.dtype)
-        self.chunk_rows = max(MOST_PROBABILITIES // self.weight.shape[1], 1)
+        self.weight, self.bias, self.temperature = weight, bias, temperature
+        self.outputs = outputs.detach().to(weight.dtype)
+        self.chunk_rows = max(MOST_PROBABILITIES // len(bias), 1)
         self._kept: Tensor | None = None
         if len(outputs) <= self.chunk_rows:
             self._kept = torch.cat(list(known)) if known else self.rows(slice(None))
 
     def rows(self, rows: Tensor | slice) -> Tensor:
         if self._kept is None:
-            return _softmax(self._product(self.outputs[rows]), self.temperature)
+            logits = torch.addmm(self.bias, self.outputs[rows], self.weight)
+            return _softmax(logits, self.temperature)
         return self._kept[rows] if isinstance(rows, slice) else self._kept.index_select(0, rows)
 
 

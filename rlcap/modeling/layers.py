@@ -20,6 +20,7 @@ Differentiate = Callable[[Tensor, Tensor], tuple[Tensor | None, ...]]
 
 # Once steps hold this many times a weight's size, copying more of them together gains nothing.
 _WORTH_A_PRODUCT = 6
+_WORTH_A_SEARCH = 1 << 18
 
 
 class Linear(nn.Linear):
@@ -160,10 +161,30 @@ class _Step(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         input, weight = ctx.saved_tensors
+        shape, rows = input.shape, _rows_with_gradient(gradient, weight)
+        if rows is not None:
+            input, gradient = input.index_select(0, rows), gradient.index_select(0, rows)
         if ctx.needs_input_grad[1]:
             last = gradient.ndim - 2
             ctx.notes.append((input.detach().flatten(0, max(last, 0)), gradient.flatten(0, last)))
-        return gradient @ weight if ctx.needs_input_grad[0] else None, None, None, None, None
+        for_input = gradient @ weight if ctx.needs_input_grad[0] else None
+        if rows is not None and for_input is not None:
+            for_input = for_input.new_zeros(shape).index_copy_(0, rows, for_input)
+        return for_input, None, None, None, None
+
+
+def _rows_with_gradient(gradient: Tensor, weight: Tensor | None) -> Tensor | None:
+    """If leaving the others out pays. A greedy caption, or one with no advantage, has none."""
+    if (
+        weight is None
+        or not weight.is_cpu
+        or weight.numel() < _WORTH_A_SEARCH
+        or gradient.ndim != 2
+    ):
+        return None
+    if gradient[:, 0].count_nonzero() > len(gradient) - 3:
+        return None
+    return gradient.abs().amax(1).nonzero()[:, 0]
 
 
 class _AfterAllSteps(torch.autograd.Function):

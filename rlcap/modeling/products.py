@@ -7,14 +7,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _FEW_ROWS = 64
-_LARGE_WEIGHT = 1 << 18
+_BEYOND_THE_CACHE = 1 << 21
 
 
 class Product:
     """`F.linear(rows, weight, bias)`, with no gradient, while the weights stay the same.
 
     A CPU's matrix product first copies the weight into tiles, which for a few rows costs as much
-    as the arithmetic. oneDNN can keep those tiles from one word to the next.
+    as the arithmetic. oneDNN can keep those tiles from one word to the next. That pays only for a
+    weight that would not stay in the cache.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
@@ -22,7 +23,7 @@ class Product:
         self._gains_from_tiles = (
             weight.is_cpu
             and weight.dtype == torch.float32
-            and weight.numel() >= _LARGE_WEIGHT
+            and weight.numel() >= _BEYOND_THE_CACHE
             and torch.backends.mkldnn.is_available()
             and torch.backends.mkldnn.enabled
         )

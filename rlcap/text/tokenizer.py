@@ -85,7 +85,9 @@ def tokenize(caption: str) -> list[str]:
 def detokenize(words: Iterable[str]) -> str:
     """Join words into readable text: "man 's" becomes "man's", and "-lrb-" a bracket."""
     written = [_BRACKET_NAMES.get(word, word) for word in words]
-    text = _UNWRITTEN_SPACE.sub("", " ".join(written))
+    text = " ".join(written)
+    if "'" in text:
+        text = _UNWRITTEN_SPACE.sub("", text)
     if text.isascii():
         return text
     # Chinese sets no space around a number or a Latin word, but English does around Chinese.
