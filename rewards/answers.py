@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
+from rapidfuzz.distance.Levenshtein import normalized_similarity
 
 from rlcap.rewards.metric import Score
 
@@ -76,8 +77,6 @@ class Anls(AnswerMetric):
     name, signature = "ANLS", "ANLS|threshold:0.5"
 
     def measure(self, answer: str, references: Sequence[str]) -> float:
-        from rapidfuzz.distance.Levenshtein import normalized_similarity
-
         ours = answer.lower().strip()
-        best = max(normalized_similarity(ours, one.lower().strip()) for one in references)
+        best = max(normalized_similarity(ours, one.lower().strip()) for one in set(references))
         return best if best >= 0.5 else 0.0

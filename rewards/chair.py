@@ -66,21 +66,11 @@ def chair_scorer(
         shown = np.array([len(there) for there in present], np.float64)
         return {
             "CHAIR_s": Score.mean(f"CHAIR_s|{truth.signature}", (wrong > 0).astype(np.float64)),
-            "CHAIR_i": _pooled(f"CHAIR_i|{truth.signature}", wrong, mentions),
-            "object_recall": _pooled(f"object_recall|{truth.signature}", found, shown),
+            "CHAIR_i": Score.pooled(f"CHAIR_i|{truth.signature}", wrong, mentions),
+            "object_recall": Score.pooled(f"object_recall|{truth.signature}", found, shown),
         }
 
     return scores
-
-
-def _pooled(signature: str, part: np.ndarray, whole: np.ndarray) -> Score:
-    """The sum of the parts over the sum of the wholes, and not a mean of each caption's share."""
-
-    def share(sums: np.ndarray) -> np.ndarray:
-        return sums[0] / np.where(sums[1] > 0, sums[1], np.nan)
-
-    statistics = np.stack([part, whole])
-    return Score(signature, share(statistics), statistics, share)
 
 
 class _Truth:

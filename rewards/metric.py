@@ -26,6 +26,12 @@ class Score:
         statistics = np.stack([np.nan_to_num(per_caption), ~np.isnan(per_caption)])
         return cls(signature, per_caption, statistics.astype(np.float64), _ratio)
 
+    @classmethod
+    def pooled(cls, signature: str, parts: np.ndarray, wholes: np.ndarray) -> "Score":
+        """The sum of the parts over the sum of the wholes, and not a mean of the shares."""
+        statistics = np.stack([parts, wholes])
+        return cls(signature, _ratio(statistics), statistics, _ratio)
+
     @property
     def value(self) -> float:
         return float(self.combine(self.statistics.sum(1, keepdims=True))[0])

@@ -145,6 +145,7 @@ class ObjectNames:
             self._phrases |= {p: label for words, label in exact.items() for p in _plurals(words)}
             self._phrases |= exact
         self._longest = max(map(len, self._phrases))
+        self._first_words = {word for phrase in self._phrases for word in phrase[:1]}
 
     def __call__(self, caption: str) -> list[str]:
         """The label of each mention, in order. No name reaches across punctuation."""
@@ -152,17 +153,18 @@ class ObjectNames:
         return [label for clause in clauses for label in self._mentions(_words(clause))]
 
     def _mentions(self, words: tuple[str, ...]) -> Iterator[str]:
-        start = 0
-        while start < len(words):
+        end = 0
+        for start, word in enumerate(words):
+            if start < end or word not in self._first_words:
+                continue
             label, end = self._match(words, start)
             if end == start + 1 and (
-                (words[start] in _DESCRIBING and self._match(words, end)[0])
-                or (words[start] == "orange" and _is_colour(words[:start], words[end:]))
+                (word in _DESCRIBING and self._match(words, end)[0])
+                or (word == "orange" and _is_colour(words[:start], words[end:]))
             ):
                 label = None
             if label:
                 yield label
-            start = end
 
     def _match(self, words: tuple[str, ...], start: int) -> tuple[str | None, int]:
         """The label of the longest name that begins at `start`, and where that name ends."""

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from rlcap.training.mixer import MIXER
     from rlcap.training.pg import PolicyGradient
     from rlcap.training.ppo import PPO
+    from rlcap.training.reinforce import Reinforcer
     from rlcap.training.rllib import RLlibPPO
     from rlcap.training.scst import SCST
     from rlcap.training.xe import CrossEntropy
@@ -38,6 +39,7 @@ _HOMES = {
     "Policy": "modeling.policy",
     "PolicyGradient": "training.pg",
     "RLlibPPO": "training.rllib",
+    "Reinforcer": "training.reinforce",
     "SCST": "training.scst",
     "WordHead": "modeling.head",
     "answer": "commands.answer",
@@ -65,6 +67,7 @@ __all__ = [
     "Policy",
     "PolicyGradient",
     "RLlibPPO",
+    "Reinforcer",
     "RlcapError",
     "WordHead",
     "answer",

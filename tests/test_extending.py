@@ -40,7 +40,7 @@ def short(captions, most=100):
 TRAINER = """
 from dataclasses import dataclass
 
-from rlcap.training.reinforce import Reinforcer
+from rlcap import Reinforcer
 
 
 @dataclass(frozen=True, kw_only=True)

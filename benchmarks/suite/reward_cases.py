@@ -58,15 +58,16 @@ def cases(inputs: Inputs) -> Iterator[Case]:
             yield _case(name, calls, "pycocoevalcap", _official_cider, _MOST_ROUNDS)
 
     plainly = "plain Python, with no caches"
+    directly = "floor: its own parser, called directly"
     others = {
         "bleu": (Calls("bleu"), "pycocoevalcap"),
         "rouge": (Calls("rlcap.rewards.rouge.RougeL"), "pycocoevalcap"),
         "meteor": (Calls("rlcap.rewards.meteor.Meteor"), "pycocoevalcap"),
         "spice": (Calls("spice"), plainly),
-        "graph": (Calls("rlcap.rewards.graph.GraphCoverage", views.with_graphs), plainly),
+        "graph": (Calls("rlcap.rewards.graph.GraphCoverage", views.with_graphs), directly),
         "vqa": (Calls("vqa", views.with_questions), plainly),
         "anls": (Calls("anls", views.with_questions), plainly),
-        "chair": (Calls("rlcap.rewards.chair.ChairPenalty", views.with_objects), plainly),
+        "chair": (Calls("rlcap.rewards.chair.ChairPenalty", views.with_objects), directly),
     }
     for name, (calls, baseline) in others.items():
         if name != "meteor" or has_java():

@@ -42,14 +42,15 @@ class Recipe(NamedTuple):
 
 _RECIPES = {
     "xe/nic": Recipe("nic", "xe", {}, 5, "xe"),
-    "scst/nic/greedy": Recipe("nic", "scst", _GREEDY, 7, "self_critical", 4),
-    "scst/nic/leave_one_out": Recipe("nic", "scst", {}, 7, "structure", 4),
+    "scst/nic/greedy": Recipe("nic", "scst", _GREEDY, 15, "self_critical", 4),
+    "scst/nic/leave_one_out": Recipe("nic", "scst", {}, 15, "structure", 4),
+    "scst/nic/default_batch": Recipe("nic", "scst", {}, 5, "structure", images=32),
     "mixer/nic": Recipe("nic", "mixer", {}, 3),
     "pg/nic": Recipe("nic", "pg", {}, 1),
     "grpo/nic": Recipe("nic", "grpo", {}, 3),
     "ppo/nic": Recipe("nic", "ppo", {}, 3, "structure"),
-    "scst/updown/greedy": Recipe("updown", "scst", _GREEDY, 3, "self_critical", 3),
-    "scst/transformer/greedy": Recipe("transformer", "scst", _GREEDY, 3, "self_critical", 3),
+    "scst/updown/greedy": Recipe("updown", "scst", _GREEDY, 5, "self_critical", 3),
+    "scst/transformer/greedy": Recipe("transformer", "scst", _GREEDY, 5, "self_critical", 3),
     **{
         f"scst/{policy}": Recipe(policy, "scst", {}, 3)
         for policy in ("attend", "attend_hard", "guided", "asg2caption", "m4c")

@@ -107,7 +107,7 @@ class PromptCache:
     def __call__(self, batch: Batch, prompter: Prompter, language: Language) -> list[Prompt]:
         opener, prompts = batch.features.photograph, []
         assert opener is not None
-        for image in batch.features.images(batch.indices.numpy()).tolist():
+        for image in batch.images.tolist():
             if (prompt := self._kept.get((opener, image))) is None:
                 prompt = prompter(opener(image), language)
                 # Epochs are shuffled, so nothing is gained by replacing what is kept.

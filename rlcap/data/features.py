@@ -95,13 +95,13 @@ class Batch:
     def pooled(self) -> Tensor:
         """[examples, width]"""
         with timed("data"):
-            return torch.from_numpy(self.features.pooled[self._images]).to(self.device)
+            return torch.from_numpy(self.features.pooled[self.images]).to(self.device)
 
     @cached_property
     def regions(self) -> tuple[Tensor, Tensor]:
         """Padded features [examples, regions, width], and which of them are real."""
         with timed("data"):
-            return place_regions(self.features.read_regions(self._images), self.device)
+            return place_regions(self.features.read_regions(self.images), self.device)
 
     @cached_property
     def graphs(self) -> GraphBatch:
@@ -123,14 +123,14 @@ class Batch:
         if self.features.ocr is None:
             return OcrTable.of([[]], None).batch([0] * len(self), self.device)
         with timed("data"):
-            return self.features.ocr.batch(self._images.tolist(), self.device)
+            return self.features.ocr.batch(self.images.tolist(), self.device)
 
     @cached_property
     def photographs(self) -> list[Image.Image]:
         if self.features.photograph is None:
             raise RlcapError("this data has no photographs; prepare it with --images")
         with timed("data"):
-            return list(map(self.features.photograph, self._images.tolist()))
+            return list(map(self.features.photograph, self.images.tolist()))
 
     def seen_as(self, **parts: Any) -> "Batch":
         """The same examples, with some parts given and not read."""
@@ -139,7 +139,8 @@ class Batch:
         return batch
 
     @property
-    def _images(self) -> np.ndarray:
+    def images(self) -> np.ndarray:
+        """Each example's image, by its place in the features."""
         return self.features.images(self.indices.numpy())
 
 
