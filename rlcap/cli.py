@@ -77,7 +77,9 @@ def _show(results: object, rows: Iterable[Sequence[str]], as_json: bool) -> None
 
 
 def _prepare(**options: Any) -> None:
-    rlcap.prepare(**options)
+    from rlcap.commands.prepare import write_data  # Opening the data would load torch.
+
+    write_data(**options)
 
 
 def _evaluate(**options: Any) -> None:

@@ -1,6 +1,8 @@
 """Each form of ready features gives the arrays that went into it."""
 
 import base64
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -263,4 +265,15 @@ def test_real_regions_survive_a_tsv():
 def test_the_command_line_takes_several_files(cli):
     flags = [part for file in shard_list(Path(), REGIONS) for part in ("--features", file)]
     assert cli("prepare", "captions.jsonl", *flags, "--out", "data")[0] == 0
+    assert_holds(rlcap.open_data("data"), REGIONS)
+
+
+def test_ready_features_are_prepared_without_torch():
+    command = f"prepare captions.jsonl --features {tsv(Path(), REGIONS)} --out data".split()
+    program = f"""
+import sys, rlcap.cli
+assert not rlcap.cli.main({command})
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
     assert_holds(rlcap.open_data("data"), REGIONS)

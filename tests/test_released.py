@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import rlcap
-from rlcap.data import store
+from rlcap.data import writing
 from rlcap.training import run_files
 from rlcap.training.graph_run import GraphRun
 from rlcap.training.run import Run
@@ -73,7 +73,7 @@ def test_imp_resumes_to_the_same_weights(version, stored):
 
 @pytest.mark.parametrize(
     ("file", "newest"),
-    [("manifest.json", store.FORMAT_VERSION), ("run.json", run_files.FORMAT_VERSION)],
+    [("manifest.json", writing.FORMAT_VERSION), ("run.json", run_files.FORMAT_VERSION)],
 )
 def test_every_format_has_a_fixture(file, newest):
     kept = {json.loads(path.read_text())["format_version"] for path in RELEASED.rglob(file)}

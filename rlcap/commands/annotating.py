@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rlcap.commands.graph import find_scenes
 from rlcap.data.example import OcrToken
 from rlcap.data.graph_table import GraphEntry
 from rlcap.data.journal import Journal, key_of
@@ -19,12 +18,14 @@ from rlcap.errors import RlcapError
 from rlcap.folders import stamp
 from rlcap.graphs.automatic import ground_caption
 from rlcap.graphs.scene import FRAME
-from rlcap.hardware import Hardware
 from rlcap.rewards.object_names import coco_kinds
 from rlcap.text.language import require_english
 from rlcap.text.tokenizer import tokenize
-from rlcap.vision.detector import DetectorLike
 from rlcap.vision.images import image_size
+
+if TYPE_CHECKING:
+    from rlcap.hardware import Hardware
+    from rlcap.vision.detector import DetectorLike
 
 logger = logging.getLogger(__name__)
 
@@ -47,10 +48,12 @@ def add_recognised_text(members: Sequence[Member], work: Path) -> None:
 def add_predicted_graphs(
     members: Sequence[Member],
     predictor: Path | None,
-    detector: DetectorLike | None,
-    hardware: Hardware,
+    detector: "DetectorLike | None",
+    hardware: "Hardware",
     work: Path,
 ) -> None:
+    from rlcap.commands.graph import find_scenes
+
     examples = [member.example for member in members]
     if any(any(example.graphs) for example in examples) or not examples[0].captions:
         raise RlcapError("--predictor and --detector are for captions that have no graphs")
@@ -108,7 +111,7 @@ def _remembered(
         return [journal.entries[key] for key in keys]
 
 
-def _version(model: Path | DetectorLike | None) -> object:
+def _version(model: "Path | DetectorLike | None") -> object:
     """Tells a model from any other. A function cannot be known again, so its work is not reused."""
     if callable(model):
         return uuid.uuid4()

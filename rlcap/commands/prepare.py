@@ -1,12 +1,17 @@
-"""`rlcap prepare`: captions and photographs to a data set that is ready for training."""
+"""`rlcap prepare`: captions and photographs to a data set that is ready for training.
+
+What needs torch is imported where it is used, since loading it takes longer than copying the
+ready features of a small data set.
+"""
 
 import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, ParamSpec
 
 import numpy as np
 
@@ -14,34 +19,34 @@ from rlcap.commands.annotating import add_predicted_graphs, add_recognised_text,
 from rlcap.commands.prepare_options import Options
 from rlcap.data.asg2cap import Layout
 from rlcap.data.asg2cap_features import LayoutFeatures
-from rlcap.data.dataset import Dataset
 from rlcap.data.entities import add_entity_graphs
 from rlcap.data.example import SPLITS, Example
 from rlcap.data.feature_log import FeatureLog
 from rlcap.data.graph_table import index_graphs
 from rlcap.data.ocr import read_ocr
-from rlcap.data.photo_folder import read_photographs
-from rlcap.data.photograph_features import check_photographs, store_encoded
 from rlcap.data.questions import add_question_texts
 from rlcap.data.ready_features import ReadyFeatures, copy_features
 from rlcap.data.roster import Roster
 from rlcap.data.scene_graph_files import read_scene_graphs
 from rlcap.data.sources import Reading, Sources, SourcesLike
 from rlcap.data.splits import complete_splits
-from rlcap.data.store import open_data, place_photographs, write_records
 from rlcap.data.unfinished import Workplace, working_on
 from rlcap.data.visual_genome import RegionReader
+from rlcap.data.writing import place_photographs, write_records
 from rlcap.defaults import DEFAULT_ENCODER, DEFAULT_GRID
 from rlcap.errors import RlcapError
 from rlcap.folders import PathLike
-from rlcap.hardware import Hardware
-from rlcap.vision.detector import DetectorLike
-from rlcap.vision.encoders import load_encoder
+
+if TYPE_CHECKING:
+    from rlcap.data.dataset import Dataset
+    from rlcap.vision.detector import DetectorLike
 
 logger = logging.getLogger(__name__)
 
+P = ParamSpec("P")
 
-def prepare(
+
+def write_data(
     captions: SourcesLike | None,
     out: PathLike,
     *,
@@ -54,14 +59,14 @@ def prepare(
     questions: PathLike | None = None,
     ocr: PathLike | bool = False,
     predictor: PathLike | None = None,
-    detector: DetectorLike | None = None,
+    detector: "DetectorLike | None" = None,
     skip_broken: bool = False,
     seed: int = 0,
     device: str = "auto",
     precision: str = "auto",
     **reading: Any,
-) -> Dataset:
-    """Write a prepared data set to the new folder `out`, and open it.
+) -> Path:
+    """Write a prepared data set to the new folder `out`. `rlcap.prepare` also opens it.
 
     Features are computed from `images` by `encoder`, or read from `features`: a folder, or TSV or
     HDF5 files. With both, the features are read and the photographs serve rewards and TensorBoard.
@@ -90,38 +95,59 @@ def prepare(
         ocr=ocr is True or _path(ocr or None) or False,
         predictor=_path(predictor),
         detector=detector,
+        skip_broken=skip_broken,
+        seed=seed,
+        device=device,
+        precision=precision,
     )
-    hardware, out = Hardware.choose(device, precision), Path(out).expanduser()
+    out = Path(out).expanduser()
     with working_on(out) as work:
-        summary = _make(options, work, skip_broken, seed, hardware)
+        summary = _make(options, work)
     logger.info(f"Prepared {out}: {summary}.")
-    return open_data(out)
+    return out
 
 
-def _make(
-    options: Options, work: Workplace, skip_broken: bool, seed: int, hardware: Hardware
-) -> str:
+def _then_open(write: Callable[P, Path]) -> Callable[P, "Dataset"]:
+    @wraps(write, assigned=["__doc__"])
+    def prepare(*arguments: P.args, **options: P.kwargs) -> "Dataset":
+        from rlcap.data.store import open_data
+
+        return open_data(write(*arguments, **options))
+
+    return prepare
+
+
+prepare = _then_open(write_data)
+
+
+def _make(options: Options, work: Workplace) -> str:
     """Everything that is quick to check comes before the long work."""
     regions_read = RegionReader(tidies=True)
-    layout = _layout(options, skip_broken)
-    examples = _read_examples(options, layout, regions_read, seed, work)
-    roster = Roster(examples, skip_broken, work)
+    layout = _layout(options)
+    examples = _read_examples(options, layout, regions_read, work)
+    roster = Roster(examples, options.skip_broken, work)
     with ExitStack() as stack:
         ready: LayoutFeatures | ReadyFeatures | None = None
         if layout and options.features:
             ready = LayoutFeatures(layout)
         elif options.features:
             ready = stack.enter_context(ReadyFeatures(options.features))
+        encoder = None
         if options.images:
+            from rlcap.data.photograph_features import check_photographs, store_encoded
+
+            hardware = options.hardware
             # The encoder finds for itself the rare damage that only decoding shows.
             decode = options.looks_at_photographs or not (options.encodes or ready)
             check_photographs(roster, options.images, decode)
         if ready:
             ready.check(roster)
         roster.settle()
-        name = options.encoder or DEFAULT_ENCODER
-        encoder = load_encoder(hardware, name) if options.encodes else None
-        _annotate(roster, options, work, hardware)
+        if options.encodes:
+            from rlcap.vision.encoders import load_encoder
+
+            encoder = load_encoder(hardware, options.encoder or DEFAULT_ENCODER)
+        _annotate(roster, options, work)
         fit_graphs(roster, regions_read.dropped)
         regions_read.report(options.sources.paths[0] if options.sources else work.out)
         roster.settle()
@@ -141,30 +167,32 @@ def _make(
             logger.warning(
                 f"No image is left of: {', '.join(filter(emptied.__contains__, SPLITS))}."
             )
-            complete_splits(roster.examples, seed)
+            complete_splits(roster.examples, options.seed)
         roster.report_repeats(log.digests if encoder or ready else {})
         digest = log.finish([member.key for member in roster.members], work.data)
     return _write(roster, options.images, encoder.description if encoder else None, digest, work)
 
 
-def _layout(options: Options, skip_broken: bool) -> Layout | None:
+def _layout(options: Options) -> Layout | None:
     if not (options.sources and options.reads_layout):
         return None
     if not options.images:
         options.check_without_photographs(has_scenes=False)
     folders = next(iter(options.features), None), options.box_features
     # Given the folders at once, it insists on every file in them.
-    layout = Layout(options.sources.paths[0], *(() if skip_broken else folders))
+    layout = Layout(options.sources.paths[0], *(() if options.skip_broken else folders))
     layout.pooled, layout.boxes = folders
     return layout
 
 
 def _read_examples(
-    options: Options, layout: Layout | None, regions_read: RegionReader, seed: int, work: Workplace
+    options: Options, layout: Layout | None, regions_read: RegionReader, work: Workplace
 ) -> list[Example]:
     """With their splits. Where the captions bring photographs, this sets `options.images`."""
-    sources = options.sources
+    sources, seed = options.sources, options.seed
     if not sources:
+        from rlcap.data.photo_folder import read_photographs
+
         if not options.images or not (examples := read_photographs(options.images, seed)):
             raise RlcapError(
                 "give a caption file, or --images with a folder that holds photographs"
@@ -184,7 +212,7 @@ def _read_examples(
     return examples
 
 
-def _annotate(roster: Roster, options: Options, work: Workplace, hardware: Hardware) -> None:
+def _annotate(roster: Roster, options: Options, work: Workplace) -> None:
     examples = roster.examples
     if options.entities:
         add_entity_graphs(examples, options.entities)
@@ -195,7 +223,7 @@ def _annotate(roster: Roster, options: Options, work: Workplace, hardware: Hardw
         add_recognised_text(roster.members, work.folder)
     if options.predictor or options.detector:
         models = options.predictor, options.detector
-        add_predicted_graphs(roster.members, *models, hardware, work.folder)
+        add_predicted_graphs(roster.members, *models, options.hardware, work.folder)
 
 
 def _write(

@@ -1,12 +1,17 @@
 """The options of `rlcap prepare`, and the combinations of them that make no sense."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rlcap.data.sources import Sources
 from rlcap.defaults import NO_ENCODER
 from rlcap.errors import RlcapError, require_range
-from rlcap.vision.detector import DetectorLike
+
+if TYPE_CHECKING:
+    from rlcap.hardware import Hardware
+    from rlcap.vision.detector import DetectorLike
 
 
 @dataclass(kw_only=True)
@@ -23,7 +28,11 @@ class Options:
     questions: Path | None
     ocr: Path | bool
     predictor: Path | None
-    detector: DetectorLike | None
+    detector: "DetectorLike | None"
+    skip_broken: bool
+    seed: int
+    device: str
+    precision: str
 
     def __post_init__(self) -> None:
         for option, value in {"--encoder": self.encoder, "--grid": self.grid}.items():
@@ -38,6 +47,12 @@ class Options:
             )
         if self.sources:
             self._check_layout(self.sources)
+
+    @cached_property
+    def hardware(self) -> "Hardware":
+        from rlcap.hardware import Hardware
+
+        return Hardware.choose(self.device, self.precision)
 
     @property
     def encodes(self) -> bool:

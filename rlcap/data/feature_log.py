@@ -91,9 +91,8 @@ class FeatureLog(ExitStack):
             np.save(data / "region_starts.npy", np.cumsum([0, *counts]))
         for name, parts in arrays.items():
             self._make_array(parts, data / f"{name}.npy")
-        return hashlib.sha256("".join(map(self.digests.__getitem__, keys)).encode()).hexdigest()[
-            :16
-        ]
+        digests = "".join(self.digests[key] for key in keys)
+        return hashlib.sha256(digests.encode()).hexdigest()[:16]
 
     def _make_array(self, parts: Sequence[_Part], path: Path) -> None:
         shape = sum(part.shape[0] for part in parts), *parts[0].shape[1:]

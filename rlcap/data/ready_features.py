@@ -53,8 +53,9 @@ class ReadyFeatures(ExitStack):
 
     def _arrays(self, member: Member) -> dict[str, np.ndarray]:
         read = [stored.read() for stored in self._found[member]]
-        pooled = {"pooled": read[0].mean(0, keepdims=True)}
-        return pooled | ({"regions": read[-1]} if len(read) > 1 or len(read[0]) > 1 else {})
+        if len(read) == len(read[0]) == 1:
+            return {"pooled": read[0]}
+        return {"pooled": read[0].mean(0, keepdims=True), "regions": read[-1]}
 
     def _locate(self, source: FeatureSource, roster: Roster) -> Iterator[tuple[Member, Stored]]:
         found = tqdm(source.locate(roster.examples), "Checking", disable=None, delay=1)

@@ -1,9 +1,7 @@
 """The prepared data set on disk."""
 
 import gc
-import hashlib
 import json
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -23,20 +21,17 @@ from rlcap.data.photo_folder import open_photographs
 from rlcap.data.scenes import SCENES, make_scenes
 from rlcap.data.signs import make_signs
 from rlcap.data.text_tables import OcrTable
-from rlcap.data.unfinished import Workplace, refuse_unfinished
+from rlcap.data.unfinished import refuse_unfinished
+from rlcap.data.writing import FORMAT_VERSION, GRAPH_FILES, short_digest
 from rlcap.errors import RlcapError
 from rlcap.folders import PathLike
 from rlcap.graphs.asg import Box
 from rlcap.text.files import read_json
-from rlcap.text.tokenizer import TOKENIZER
 from rlcap.vision.images import check_image, open_image
 
-FORMAT_VERSION = 4  # Each format has added to the last, so one reader opens them all.
 _ARRAYS = dict.fromkeys(("pooled", "regions", "boxes", "ocr"), ("f", 2))  # Kind and dimensions.
 _ARRAYS |= {"grid": ("f", 4), "region_starts": ("i", 1)}
 _DAMAGE = (*NUMPY_DAMAGE, LookupError, AttributeError)
-_GRAPH_FILES = ("graphs", "scenes")
-_RECORD_KEYS = ("image", "image_id", "captions", "split", "columns")
 
 DataLike = Dataset | PathLike | None
 
@@ -81,13 +76,13 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
     def load(name: str) -> GraphTable:
         with _reading(folder):
             stored = (folder / f"{name}.jsonl").read_bytes()
-            if _digest(stored) != manifest[name]:
+            if short_digest(stored) != manifest[name]:
                 raise RlcapError(f"the graphs of the data {folder} are damaged; prepare it again")
             lines = stored.decode().splitlines()
             return GraphTable(list(map(GraphEntry.from_line, lines)), box_features)
 
     features = Features(**arrays, photograph=photograph if images else None)
-    graphs, scenes = (partial(load, name) if manifest.get(name) else None for name in _GRAPH_FILES)
+    graphs, scenes = (partial(load, name) if manifest.get(name) else None for name in GRAPH_FILES)
     return Dataset(
         str(folder),
         examples,
@@ -95,7 +90,7 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
         manifest["encoder"],
         load_graphs=graphs,
         load_scenes=scenes,
-        graph_digest="".join(manifest.get(name) or "" for name in _GRAPH_FILES),
+        graph_digest="".join(manifest.get(name) or "" for name in GRAPH_FILES),
         features_digest=manifest.get("features", ""),
     )
 
@@ -165,50 +160,3 @@ def _find_photographs(folder: Path, manifest: dict[str, Any], first: str) -> Pat
         if check_image(beside / first, decode=False) == manifest.get("first_photograph"):
             return beside.resolve()
     return folder / manifest["images"]
-
-
-def place_photographs(images: Path, first_digest: str, work: Workplace) -> dict[str, str]:
-    """What `write_records` notes of the photographs, so that they are found after a move."""
-    images = images.resolve()
-    if images.is_relative_to(work.data):
-        return {"images": images.relative_to(work.data).as_posix()}
-    from_here = os.path.relpath(images, work.out)
-    return {"images": str(images), "images_from_here": from_here, "first_photograph": first_digest}
-
-
-def write_records(
-    folder: Path,
-    examples: Sequence[Example],
-    graphs: Sequence[GraphEntry],
-    encoder: dict[str, Any] | None,
-    photographs: dict[str, str],
-    features_digest: str,
-) -> None:
-    """Complete a folder that already holds its arrays."""
-    with (folder / "examples.jsonl").open("w", encoding="utf-8") as file:
-        for example in examples:
-            keys = [*_RECORD_KEYS, *["questions"] * bool(example.questions)]
-            keys += ["ocr"] * (example.ocr is not None)
-            file.write(json.dumps({key: getattr(example, key) for key in keys}) + "\n")
-    scenes = [GraphEntry(n, -1, one.scene, ()) for n, one in enumerate(examples) if one.scene]
-    digests = dict.fromkeys(_GRAPH_FILES)
-    for name, entries in zip(_GRAPH_FILES, (graphs, scenes), strict=True):
-        if entries:
-            stored = "".join(entry.to_line() for entry in entries).encode()
-            (folder / f"{name}.jsonl").write_bytes(stored)
-            digests[name] = _digest(stored)
-    manifest = {
-        "format_version": FORMAT_VERSION,
-        "tokenizer": TOKENIZER,
-        "encoder": encoder,
-        "images": None,
-        **photographs,
-        "features": features_digest,
-        **digests,
-        "arrays": sorted(path.stem for path in folder.glob("*.npy")),
-    }
-    (folder / "manifest.json").write_text(json.dumps(manifest, indent=2), encoding="utf-8")
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
