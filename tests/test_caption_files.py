@@ -452,3 +452,14 @@ def test_comments_and_fences_around_json_are_named(name, around):
     save(name, around.format(json.dumps(CAPTIONS)))
     with pytest.raises(RlcapError, match=r"line 1.*remove its comments and Markdown fences"):
         read(name)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "caption"),
+    [("cp1252", "un café"), ("gbk", "一只狗"), ("utf-16-le", "a dog"), ("iso2022_jp", "犬が走る")],
+)
+def test_results_in_utf_8_go_with_references_in_another_encoding(encoding, caption):
+    save("c.csv", f"image,caption\r\na.jpg,{caption}\r\n", encoding)
+    save("r.json", json.dumps([{"image_id": "a.jpg", "caption": caption}], ensure_ascii=False))
+    report = rlcap.score("r.json", "c.csv", metrics="rouge", encoding=encoding)
+    assert json.loads(report.to_json())["ROUGE_L"] == pytest.approx(1)

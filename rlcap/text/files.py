@@ -1,8 +1,10 @@
 """Reading users' text and JSON files, with errors that name the place."""
 
+import io
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +31,7 @@ _NOT_TEXT = {
 def read_text(path: Path, encoding: str | None = None) -> str:
     """Give `encoding` where the user can choose it, and an error then names the option."""
     try:
-        text = path.read_text(encoding=encoding or "utf-8").removeprefix("\ufeff")
+        text = _decode(path.read_bytes(), encoding or "utf-8").removeprefix("\ufeff")
     except OSError as error:
         raise RlcapError(f"cannot read {path}: {error.strerror}") from error
     except LookupError as error:
@@ -45,10 +47,19 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     return text
 
 
+def _decode(content: bytes, encoding: str) -> str:
+    """One command may be given files of both kinds, and cp1252 would garble UTF-8 silently."""
+    stream = io.TextIOWrapper(io.BytesIO(content), encoding)
+    if b"\0" not in content and b"\x1b" not in content:  # UTF-16 and ISO-2022 can pass for UTF-8.
+        with suppress(UnicodeDecodeError):
+            return io.TextIOWrapper(io.BytesIO(content), "utf-8").read()
+    return stream.read()
+
+
 def _not_text(path: Path, encoding: str | None, cause: str) -> RlcapError:
     advice = "save it as UTF-8"
     if encoding:
-        advice += ", or name its encoding, such as --encoding cp1252 or --encoding utf-16"
+        advice += ", or name its encoding, such as --encoding cp1252, utf-16 or gbk"
     advice = _NOT_TEXT.get(path.suffix.lower(), advice)
     return RlcapError(f"{path} is not {(encoding or 'utf-8').upper()} text ({cause}); {advice}")
 
