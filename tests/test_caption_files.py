@@ -463,3 +463,9 @@ def test_results_in_utf_8_go_with_references_in_another_encoding(encoding, capti
     save("r.json", json.dumps([{"image_id": "a.jpg", "caption": caption}], ensure_ascii=False))
     report = rlcap.score("r.json", "c.csv", metrics="rouge", encoding=encoding)
     assert json.loads(report.to_json())["ROUGE_L"] == pytest.approx(1)
+
+
+def test_a_result_is_matched_by_the_longest_ending_of_its_path():
+    examples = read(table("c.csv", "train/0.jpg", "test/0.jpg"))
+    save("r.jsonl", [{"image": "data/photographs/test/0.jpg", "caption": "x"}])
+    assert read_results(Results(Path("r.jsonl")), examples) == {1: "x"}

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Container, Sequence
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from unicodedata import normalize
 
@@ -61,7 +62,9 @@ def read_results(
     for place, record in table.rows:
         by_file = isinstance(record, dict) and "image" in record and key not in record
         name = _known(require_id(record, "image" if by_file else key, place), index_of, place)
-        names.append(name if name in index_of else PurePosixPath(name).name or name)
+        parts = PurePosixPath(name).parts
+        endings = ("/".join(parts[start:]) for start in range(len(parts)))
+        names.append(next(filter(index_of.__contains__, chain([name], endings)), name))
         captions.append(tidy_text(require(record, caption, place, str), place))
 
     if unknown := [name for name in names if name not in index_of]:
