@@ -118,6 +118,8 @@ def test_a_stray_quote_swallows_no_row(names):
         ("image\na.jpg", 'no caption column among "image"'),
         ("image,caption\n", "holds no captions"),
         ("image,caption,text\na.jpg,x,y", 'any of "caption", "text"; .* --caption-column'),
+        ("image,text,description\na.jpg,STOP,a sign", 'any of "text", "description"'),
+        ("image;sentences\na.jpg;[{'raw': 'a dog'}]", 'line 2: "sentences" holds records'),
         ("image,label\na.jpg,dog", 'no caption column among "image", "label"'),
         ("id,caption\n1,A dog", "line 1: found no image column .* --image-column"),
         ("image,image,caption\na,b,c", "the image could be in any of"),
@@ -469,3 +471,18 @@ def test_a_result_is_matched_by_the_longest_ending_of_its_path():
     examples = read(table("c.csv", "train/0.jpg", "test/0.jpg"))
     save("r.jsonl", [{"image": "data/photographs/test/0.jpg", "caption": "x"}])
     assert read_results(Results(Path("r.jsonl")), examples) == {1: "x"}
+
+
+def test_a_row_that_is_taken_for_a_title_gets_a_warning(caplog):
+    assert list(captions(save("c.txt", "Mine\na.avif,a dog\nb.jpg,a cat"))) == ["b.jpg"]
+    assert "line 2: took 'a.avif,a dog' for a title" in caplog.text
+    assert "Mine" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "text", ["image,caption\n{},x\n", "{}#0\tx\n", '{{"image": "{}", "captions": ["x"]}}\n']
+)
+def test_joined_files_with_byte_order_marks(text):
+    names = "a.jpg", "take #2 of b.jpg"
+    save("c.txt", "".join(f"\ufeff{text.format(name)}" for name in names))
+    assert captions("c.txt") == {name: ["x"] for name in names}

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 _NATIVE_KEYS = ("image", "image_id", "captions", "split", "graphs")
 _QUESTION_KEYS = ("question", "answers", "question_id")
 _FLICKR_START = re.compile(rf"\s*+[^\t\n]+(?:#\d+\t|{PHOTOGRAPH_SUFFIX}#\d+ +[^ ,;|])")
-_FLICKR_NAME = re.compile(r"#\d++(?:\s++|$)")
+_FLICKR_NAME = re.compile(r"(?<! )#\d++(?:\s++|$)")
 
 
 def read_captions(path: Path) -> list[Example]:

@@ -109,6 +109,8 @@ def _caption_columns(table: Table, given: str | None) -> list[str]:
         found = _named(table, given) or table.matching([re.escape(plain_name(given)) + r"\d+"])
     else:
         found = table.matching(CAPTION)
+        if list(map(plain_name, found)) == ["text"]:  # It may be the text that the image shows.
+            found += table.matching([r"descriptions?\d*"])
     if len({plain_name(name).rstrip("0123456789") for name in found}) == 1:
         # Their order is that of their numbers, however the file arranges them.
         return sorted(found, key=lambda name: (len(plain_name(name)), plain_name(name)))

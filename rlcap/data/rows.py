@@ -15,6 +15,7 @@ from rlcap.graphs.asg_json import parse_graph
 
 _QUOTED = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
 _LISTED = re.compile(rf"\[(?:[\s,]*+(?:{_QUOTED}))*+[\s,]*+\]")
+_LISTED_RECORDS = re.compile(r"""\[\s*\{\s*["']""")
 _NUMBERED_CAPTION = re.compile(r"\s*\d+\s\s+(\S.*)")
 
 
@@ -71,6 +72,10 @@ def _captions(row: dict[str, Any], roles: Roles, table: Table, place: str) -> li
         elif isinstance(cell, str):
             if cell[:1] == "[" and table.is_text and _LISTED.fullmatch(cell):
                 captions += _unlist(cell, place)
+            elif cell[:1] == "[" and table.is_text and _LISTED_RECORDS.match(cell):
+                raise RlcapError(
+                    f'{place}: "{name}" holds records, {cell[:40]!r}; give each caption its own row'
+                )
             elif cell.strip():
                 captions.append(cell)
         elif cell is not None and cell == cell:  # A data frame's gap is NaN.

@@ -31,7 +31,7 @@ _NOT_TEXT = {
 def read_text(path: Path, encoding: str | None = None) -> str:
     """Give `encoding` where the user can choose it, and an error then names the option."""
     try:
-        text = _decode(path.read_bytes(), encoding or "utf-8").removeprefix("\ufeff")
+        text = _decode(path.read_bytes(), encoding or "utf-8")
     except OSError as error:
         raise RlcapError(f"cannot read {path}: {error.strerror}") from error
     except LookupError as error:
@@ -44,7 +44,8 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         raise _not_text(path, encoding, str(error)) from error
     if "\0" in text[:4]:
         raise _not_text(path, encoding, "it starts with NUL bytes, as UTF-16 does")
-    return text
+    # Files that were joined keep a byte-order mark each.
+    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
 
 
 def _decode(content: bytes, encoding: str) -> str:
