@@ -332,3 +332,10 @@ def test_validation_images_are_drawn_again_if_all_are_skipped(caplog):
     data = prepare(skip_broken=True)
     assert [len(data.split(name)) for name in ("train", "val", "test")] == [22, 2, 2]
     assert "No image is left of: val." in caplog.text
+
+
+def test_a_folder_of_the_users_is_not_taken_for_unfinished_work():
+    shutil.copytree("photos", ".data.partial")
+    with pytest.raises(RlcapError, match="is in the way"):
+        prepare()
+    assert len(list(Path(".data.partial").iterdir())) == COUNT

@@ -14,6 +14,7 @@ from rlcap.folders import put_in_place, require_vacant
 logger = logging.getLogger(__name__)
 
 _MARK = "unfinished-rlcap-data.txt"
+_LOCK = "lock"
 _HOW_TO_GO_ON = "run the same `rlcap prepare` command again, and it continues"
 
 
@@ -48,7 +49,9 @@ def working_on(out: Path) -> Iterator[Workplace]:
     if work.out.is_mount():  # No folder can be renamed onto it.
         raise RlcapError(f"{out} is a mount point; name a new folder in it, such as {out / 'data'}")
     work.folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(work.folder / "lock")
+    if (found := {path.name for path in work.folder.iterdir()} - {_LOCK}) and _MARK not in found:
+        raise RlcapError(f"{work.folder} is in the way, and is not rlcap's; move it elsewhere")
+    lock = FileLock(work.folder / _LOCK)
     try:
         lock.acquire(blocking=False)
     except Timeout:
