@@ -1,4 +1,4 @@
-"""Writing files without losing any."""
+"""Walking folders, and writing files without losing any."""
 
 import os
 import shutil
@@ -10,6 +10,19 @@ from pathlib import Path
 from rlcap.errors import RlcapError
 
 PathLike = str | os.PathLike[str]
+
+
+def walk(top: Path) -> Iterator[tuple[str, list[str], list[str]]]:
+    """As `os.walk`, and through each link that leads to a folder not reached otherwise."""
+    roots = [top.resolve()]
+    for parent, folders, files in os.walk(top, followlinks=True):
+        for link in [path for name in sorted(folders) if (path := Path(parent, name)).is_symlink()]:
+            target = link.resolve()
+            if any(target.is_relative_to(root) or root.is_relative_to(target) for root in roots):
+                folders.remove(link.name)
+            else:
+                roots.append(target)
+        yield parent, folders, files
 
 
 def require_vacant(path: Path) -> None:

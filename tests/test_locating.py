@@ -66,3 +66,14 @@ def test_features_of_a_few_among_many_images_are_found():
 def test_an_unused_naming_may_be_ambiguous(located):
     ids, files = {"train/0.jpg": 0, "val/0.jpg": 1}, "train/0.npy val/0.npy"
     assert located(locate_feature_files, ids, files) == files.split()
+
+
+def test_linked_folders_are_searched_once(tmp_path):
+    for file in ("disk/1.jpg", "coco/val/2.jpg"):
+        (tmp_path / file).parent.mkdir(parents=True)
+        (tmp_path / file).touch()
+    links = {"train": "../disk", "twice": "../disk", "dev": "val", "up": ".."}
+    for name, target in links.items():
+        (tmp_path / "coco" / name).symlink_to(target)
+    found = locate_images([Example(f"{n}.jpg", n, []) for n in (1, 2)], tmp_path / "coco")
+    assert found == [tmp_path / "coco/train/1.jpg", tmp_path / "coco/val/2.jpg"]

@@ -1,7 +1,6 @@
 """Folders of captions: Hugging Face's metadata files, Parquet shards, and a text file a photo."""
 
 import logging
-import os
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from rlcap.data.example import Example, Placed
 from rlcap.data.splits import LIST_NAME
 from rlcap.errors import RlcapError, name_some
+from rlcap.folders import walk
 from rlcap.text.files import numbered_lines, read_text
 from rlcap.vision.images import IMAGE_SUFFIXES
 
@@ -25,7 +25,7 @@ def is_photograph(path: Path) -> bool:
 
 def files_below(folder: Path) -> Iterator[Path]:
     """Hidden files and folders are left out."""
-    for parent, folders, names in os.walk(folder):
+    for parent, folders, names in walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
         yield from (Path(parent, name) for name in names if not name.startswith("."))
 

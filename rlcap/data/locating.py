@@ -15,6 +15,7 @@ from unicodedata import normalize
 from rlcap.data.columns import PHOTOGRAPH_NAME
 from rlcap.data.example import Example
 from rlcap.errors import RlcapError, name_some
+from rlcap.folders import walk
 from rlcap.vision.images import IMAGE_SUFFIXES
 
 logger = logging.getLogger(__name__)
@@ -154,7 +155,7 @@ class _Files:
     def _index(self) -> tuple[dict[str, list[str]], set[str]]:
         """The paths that have each file name, and the names of the folders."""
         by_name, folders = defaultdict(list), set[str]()
-        for parent, inner, files in os.walk(self._top):
+        for parent, inner, files in walk(self._folder):
             folders.update(normalize("NFC", name) for name in inner)
             for name in files:
                 by_name[normalize("NFC", name)].append(posixpath.join(parent, name))
