@@ -486,3 +486,7 @@ def test_joined_files_with_byte_order_marks(text):
     names = "a.jpg", "take #2 of b.jpg"
     save("c.txt", "".join(f"\ufeff{text.format(name)}" for name in names))
     assert captions("c.txt") == {name: ["x"] for name in names}
+
+
+def test_a_repeated_key_loses_no_caption():
+    assert captions(save("c.json", '{"a.jpg": "x", "a.jpg": ["y"]}')) == {"a.jpg": ["x", "y"]}

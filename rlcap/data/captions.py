@@ -1,5 +1,6 @@
 """Files of captions or questions, recognised by their content."""
 
+import json
 import logging
 import re
 from collections.abc import Iterable, Iterator
@@ -39,15 +40,14 @@ def read_records(path: Path, reading: Reading, numbers: Iterator[int]) -> Iterat
         return ParquetCaptions(path, reading).records()
     text = read_text(path, reading.encoding)
     if is_json(text, path):
-        return _read_json(parse_json_values(text, path), path, reading, numbers)
+        return _read_json(text, path, reading, numbers)
     if not _FLICKR_START.match(text) and (table := read_csv(text, path, reading)):
         return read_rows(table, reading)
     return _read_flickr(text, path)
 
 
-def _read_json(
-    values: list[tuple[int, Any]], path: Path, reading: Reading, numbers: Iterator[int]
-) -> Iterator[Placed]:
+def _read_json(text: str, path: Path, reading: Reading, numbers: Iterator[int]) -> Iterator[Placed]:
+    values = parse_json_values(text, path)
     document = values[0][1] if len(values) == 1 and isinstance(values[0][1], dict) else {}
     if is_vqa(document):
         return read_vqa(document, path)
@@ -61,7 +61,8 @@ def _read_json(
         raise RlcapError(f"{path} has no answers; give VQA's annotations, and this as --questions")
     placed = placed_records(values, path)
     if document and all(map(PHOTOGRAPH_NAME.search, document)):
-        placed = [(f"{path}, {k}", {"image": k, "captions": v}) for k, v in document.items()]
+        pairs = json.loads(text.strip(), object_pairs_hook=tuple)  # A dict would drop repeats.
+        placed = [(f"{path}, {k}", {"image": k, "captions": v}) for k, v in pairs]
     first = placed[0][1] if placed else None
     if is_visual_genome(first):
         return read_visual_genome(placed, path)
