@@ -66,7 +66,7 @@ def write_data(
     precision: str = "auto",
     **reading: Any,
 ) -> Path:
-    """Write a prepared data set to the new folder `out`. `rlcap.prepare` also opens it.
+    """Write a prepared data set to the new folder `out`. `rlcap.prepare` returns it opened.
 
     Features are computed from `images` by `encoder`, or read from `features`: a folder, or TSV or
     HDF5 files. With both, the features are read and the photographs serve rewards and TensorBoard.
@@ -114,6 +114,7 @@ def _then_open(write: Callable[P, Path]) -> Callable[P, "Dataset"]:
 
         return open_data(write(*arguments, **options))
 
+    prepare.__qualname__ = prepare.__name__  # So that it can be pickled.
     return prepare
 
 
