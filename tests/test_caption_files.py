@@ -373,13 +373,13 @@ def test_results_in_any_form(text):
 
 def test_results_with_two_caption_columns_are_refused():
     with pytest.raises(RlcapError, match='could be in any of "caption", "prediction"'):
-        read_results(Path(save("r.csv", "image_id,caption,prediction\n123,x,y")), EXAMPLES)
+        read_results(Results(Path(save("r.csv", "image_id,caption,prediction\n123,x,y"))), EXAMPLES)
 
 
 def test_answers_as_csv():
     path = Path(save("r.csv", "Question ID,Answer\n5.0,007"))
-    assert holds_answers(path)
-    assert read_answers(path, [Question(5, "Who?", ["Bond"])]) == {0: "007"}
+    assert holds_answers(results := Results(path))
+    assert read_answers(results, [Question(5, "Who?", ["Bond"])]) == {0: "007"}
 
 
 @pytest.mark.parametrize("name", ["c.jsonl", "c.csv", "c.parquet"])

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from rlcap import RlcapError
 from rlcap.data.example import Example
-from rlcap.data.results import read_results
+from rlcap.data.results import Results, read_results
 from rlcap.data.sources import Reading, Sources
 
 PIECES = st.sampled_from([*"\"',;|\t\n \xa0\u2028#[{\\", "NA", "null", "007", "dog", "é", "犬"])
@@ -164,7 +164,7 @@ def test_any_bytes_are_read_or_refused(folder, content, name):
     (folder / name).write_bytes(content)
     read_or_refuse(folder / name)
     with suppress(RlcapError):
-        assert read_results(folder / name, [Example("a.jpg", 7, ["x"])]).keys() == {0}
+        assert read_results(Results(folder / name), [Example("a.jpg", 7, ["x"])]).keys() == {0}
 
 
 @settings(max_examples=150)

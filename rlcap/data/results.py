@@ -42,20 +42,13 @@ class Results:
         return self.table.only(self.table.matching(usual), name, f'keep one, called "{name}"')
 
 
-def _opened(source: Path | Results, encoding: str) -> Results:
-    return source if isinstance(source, Results) else Results(source, encoding)
+def holds_answers(results: Results) -> bool:
+    return bool(results.table.matching([_ANSWER]))
 
 
-def holds_answers(source: Path | Results, encoding: str = "utf-8") -> bool:
-    return bool(_opened(source, encoding).table.matching([_ANSWER]))
-
-
-def read_results(
-    source: Path | Results, examples: Sequence[Example], encoding: str = "utf-8"
-) -> dict[int, str]:
+def read_results(results: Results, examples: Sequence[Example]) -> dict[int, str]:
     """Each caption by the index of its example. A result names an image by id or file name."""
-    results, index_of = _opened(source, encoding), _index_by_name(examples)
-    path, table = results.path, results.table
+    path, table, index_of = results.path, results.table, _index_by_name(examples)
     key = results.column("image_id", ("imageid", *IMAGE, *IMAGE_ID, "id"))
     caption = results.column("caption", _CAPTION)
     names, captions = [], []
@@ -102,11 +95,8 @@ def _known(given: int | str, names: Container[str], place: str) -> str:
     return name if name in names else str(plain_id(name, place))
 
 
-def read_answers(
-    source: Path | Results, questions: Sequence[Question], encoding: str = "utf-8"
-) -> dict[int, str]:
+def read_answers(results: Results, questions: Sequence[Question]) -> dict[int, str]:
     """Each answer by the index of its question."""
-    results = _opened(source, encoding)
     key, answer = results.column("question_id", [_QUESTION_ID]), results.column("answer", [_ANSWER])
     index_of = {_spelled(question.id): index for index, question in enumerate(questions)}
     answers: dict[int, str] = {}
