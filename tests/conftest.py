@@ -18,6 +18,7 @@ from rlcap.data.dataset import Dataset
 from rlcap.data.example import Example
 from rlcap.data.features import Features
 from rlcap.data.scenes import make_scenes
+from rlcap.data.sources import Reading, Sources
 from rlcap.graphs.asg import Graph, GraphObject, GraphRelation
 from rlcap.training.run import Run
 
@@ -85,6 +86,10 @@ def board(run):
 
 def curve(run, tag):
     return [(point.step, point.value) for point in board(run).Scalars(tag)]
+
+
+def read_captions(path):
+    return Sources(path, Reading()).examples()
 
 
 def write_lines(path, records):

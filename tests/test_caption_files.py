@@ -1,5 +1,6 @@
 """Tables, Parquet, folders, several files, results files and the limits on them."""
 
+import io
 import json
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from conftest import SHARED, needs_shared
+from PIL import Image
 
 import rlcap
 from rlcap import RlcapError
@@ -439,13 +441,6 @@ def test_real_files_of_a_split_each():
     assert sum(len(one.captions) for one in examples) == 1508
 
 
-def test_a_split_column_of_another_name_is_pointed_out(caplog):
-    splits(save("c.csv", "image,caption,Data Set,kind\na.jpg,x,Train,train\nb.jpg,y,test,bus"))
-    assert "add --split-column data_set" in caplog.text
-    assert "kind" not in caplog.text
-    assert [one.split for one in read("c.csv", split_column="data_set")] == ["train", "test"]
-
-
 @pytest.mark.parametrize("name", ["c.json", "c.txt"])
 @pytest.mark.parametrize(
     "around", ["```json\n{}\n```", "//mine\n{}", "/* a\nb */ {}", "# a\n{}", "{} // a"]
@@ -473,10 +468,44 @@ def test_a_result_is_matched_by_the_longest_ending_of_its_path():
     assert read_results(Results(Path("r.jsonl")), examples) == {1: "x"}
 
 
-def test_a_row_that_is_taken_for_a_title_gets_a_warning(caplog):
-    assert list(captions(save("c.txt", "Mine\na.avif,a dog\nb.jpg,a cat"))) == ["b.jpg"]
-    assert "line 2: took 'a.avif,a dog' for a title" in caplog.text
-    assert "Mine" not in caplog.text
+def test_a_row_that_could_be_a_title_is_refused():
+    assert list(captions(save("c.txt", "Mine, all mine\nb.jpg,a cat"))) == ["b.jpg"]
+    with pytest.raises(RlcapError, match=r"line 2: 'a\.avif,a dog' could be a title or a row"):
+        read(save("c.txt", "Mine\na.avif,a dog\nb.jpg,a cat"))
+
+
+def test_one_name_in_two_folders_is_not_merged():
+    rows = "folder,image,caption\ncats,1.jpg,a cat\ndogs,1.jpg,a dog"
+    with pytest.raises(RlcapError, match=r"line 3: 1\.jpg came earlier with other folder"):
+        read(save("c.csv", rows))
+
+
+def test_splits_under_other_names_are_used():
+    def splits_of(name):
+        sources = Sources(name, Reading())
+        return [one.split for one in sources.split(sources.examples(), seed=0)]
+
+    given = ["test", "train", "val", "train"]
+    records = [{"image": f"{n}.jpg", "captions": "a", "subset": s} for n, s in enumerate(given)]
+    assert splits_of(save("c.jsonl", records)) == given
+    images = [{"id": n, "split": split} for n, split in enumerate(given)]
+    coco = {"images": images, "annotations": [{"image_id": n, "caption": "a"} for n in range(4)]}
+    assert splits_of(save("coco.json", [coco])) == given
+    with pytest.raises(RlcapError, match="subset, fold all hold names of splits"):
+        splits_of(save("c.jsonl", [one | {"fold": one["subset"]} for one in records]))
+
+
+def test_a_draw_never_parts_the_copies_of_a_photograph():
+    def png(shade):
+        Image.new("L", (4, 4), shade).save(stream := io.BytesIO(), "png")
+        return stream.getvalue()
+
+    rows = [
+        {"image": {"bytes": png(n // 3), "path": None}, "caption": f"{n // 3}"} for n in range(150)
+    ]
+    data = rlcap.prepare(save("c.parquet", rows), "data", encoder="none")
+    assert len({(one.captions[0], one.split) for one in data.examples}) == 50
+    assert {one.split for one in data.examples} == {"train", "val", "test"}
 
 
 @pytest.mark.parametrize(

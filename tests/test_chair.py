@@ -5,10 +5,9 @@ import subprocess
 import sys
 
 import pytest
-from conftest import SHARED, dataset_of, needs_shared, write_lines
+from conftest import SHARED, dataset_of, needs_shared, read_captions, write_lines
 
 import rlcap
-from rlcap.data.captions import read_captions
 from rlcap.data.example import Example
 from rlcap.data.object_labels import read_object_labels
 from rlcap.errors import RlcapError

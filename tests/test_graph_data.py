@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from conftest import CPU, SHARED, needs_shared, write_lines
+from conftest import CPU, SHARED, needs_shared, read_captions, write_lines
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -19,7 +19,6 @@ from test_vision import noise, save_model
 
 import rlcap
 from rlcap import RlcapError
-from rlcap.data.captions import read_captions
 from rlcap.data.entities import add_entity_graphs
 from rlcap.data.example import Example
 from rlcap.data.graph_table import index_graphs

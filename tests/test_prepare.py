@@ -7,13 +7,12 @@ from unicodedata import normalize
 import numpy as np
 import pytest
 import torch
-from conftest import CPU, SHARED, needs_shared, write_lines
+from conftest import CPU, SHARED, needs_shared, read_captions, write_lines
 from hypothesis import given
 from hypothesis import strategies as st
 
 import rlcap
 from rlcap import RlcapError
-from rlcap.data.captions import read_captions
 from rlcap.data.scenes import make_scenes
 from rlcap.vision.pixels import PixelEncoder
 

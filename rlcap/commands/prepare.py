@@ -164,7 +164,9 @@ def _make(options: Options, work: Workplace) -> str:
             copy_features(roster, log, lambda _: None, lambda _: nothing)
         roster.settle()
         roster.report_left_out()
-        if emptied := {one.split for one in examples} - {one.split for one in roster.examples}:
+        splits = {one.split for one in examples}
+        roster.keep_copies_together()
+        if emptied := splits - {one.split for one in roster.examples}:
             logger.warning(
                 f"No image is left of: {', '.join(filter(emptied.__contains__, SPLITS))}."
             )

@@ -70,7 +70,9 @@ def run_app(arguments: list[str]) -> None:
         except Terminated:
             sys.exit(128 + signal.SIGTERM)
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-            message = re.split(r"\n\s*(?:Config search path|To append|See http)", str(error))[0]
+            message = re.split(
+                r"\n\s*(?:Config search path|To append(?!.*\+trainer\.)|See http)", str(error)
+            )[0]
             raise RlcapError(f"{' '.join(message.split())} (see `rlcap train --help`)") from error
     if refusals:
         raise refusals[0]

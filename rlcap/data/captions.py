@@ -4,14 +4,13 @@ import json
 import logging
 import re
 from collections.abc import Iterable, Iterator
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from rlcap.data.columns import PHOTOGRAPH_NAME, PHOTOGRAPH_SUFFIX, Reading, Table
 from rlcap.data.csv_files import read_csv
 from rlcap.data.example import Example, Placed
-from rlcap.data.fields import read_split, require, require_id, tidy_text
+from rlcap.data.fields import SPLIT_NAMES, read_split, require, require_id, tidy_text
 from rlcap.data.parquet_files import ParquetCaptions, is_parquet
 from rlcap.data.questions import is_vqa, read_question, read_textvqa, read_vqa
 from rlcap.data.rows import RowColumns, read_graphs, read_rows
@@ -26,12 +25,10 @@ logger = logging.getLogger(__name__)
 _NATIVE_KEYS = ("image", "image_id", "captions", "split", "graphs")
 _QUESTION_KEYS = ("question", "answers", "question_id")
 _FLICKR_START = re.compile(rf"\s*+[^\t\n]+(?:#\d+\t|{PHOTOGRAPH_SUFFIX}#\d+ +[^ ,;|])")
+_FOLDER_COLUMN = re.compile(
+    r"(?:sub|image_?|file_?)?(?:folder|dir|directory|path)(?:_?name)?", re.I
+)
 _FLICKR_NAME = re.compile(r"(?<! )#\d++(?:\s++|$)")
-
-
-def read_captions(path: Path) -> list[Example]:
-    """Read a caption file of any known format: one example an image, in the file's order."""
-    return merge_records(read_records(path, Reading(), count()), path)
 
 
 def read_records(path: Path, reading: Reading, numbers: Iterator[int]) -> Iterator[Placed]:
@@ -96,6 +93,7 @@ def _read_native(records: Iterable[tuple[str, Any]], numbers: Iterator[int]) -> 
 def _read_coco(document: dict[str, Any], path: Path) -> Iterator[Placed]:
     # Files made only for scoring list no images, or no file names.
     images: dict[str, tuple[int | str, str]] = {}
+    splits: dict[int | str, str | None] = {}
     listed = require(document, "images", str(path), list) if "images" in document else []
     has_names = any(isinstance(image, dict) and "file_name" in image for image in listed)
     for index, image in enumerate(listed):
@@ -104,13 +102,15 @@ def _read_coco(document: dict[str, Any], path: Path) -> Iterator[Placed]:
         name = require(image, "file_name", place, str) if has_names else str(image_id)
         if images.setdefault(str(image_id), (image_id, name))[1] != name:
             raise RlcapError(f"{place}: the id {image_id!r} already belongs to another image")
+        splits[image_id] = SPLIT_NAMES.get(str(image.get("split")).strip().lower())
     for index, annotation in enumerate(require(document, "annotations", str(path), list)):
         place = f"{path}, annotations[{index}]"
         image_id = require_id(annotation, "image_id", place)
         if images and str(image_id) not in images:
             raise RlcapError(f'{place}: no entry of "images" has the id {image_id!r}')
         image_id, name = images.get(str(image_id)) or (image_id, str(image_id))
-        yield place, Example(name, image_id, [require(annotation, "caption", place, str)])
+        captions = [require(annotation, "caption", place, str)]
+        yield place, Example(name, image_id, captions, splits.get(image_id))
 
 
 def _read_karpathy(document: dict[str, Any], path: Path) -> Iterator[Placed]:
@@ -203,6 +203,8 @@ def _absorb(example: Example, record: Example, varying: set[str]) -> str | None:
             return "columns"
         first, later = example.columns, record.columns
         varying.update(key for key in first | later if first.get(key) != later.get(key))
+        if folder := next(filter(_FOLDER_COLUMN.fullmatch, varying), None):
+            return f"{folder}, so its name needs the folder in front"
     if example.graphs or record.graphs:
         example.graphs = _graphs_of(example) + _graphs_of(record)
     example.captions += record.captions

@@ -1,7 +1,6 @@
 """CSV and TSV as people and spreadsheets save them."""
 
 import csv
-import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,8 +21,6 @@ from rlcap.data.columns import (
 from rlcap.errors import RlcapError
 from rlcap.limits import CAPTION_CHARACTERS
 
-logger = logging.getLogger(__name__)
-
 _DELIMITERS = "\t,;|"
 _RARE_IN_TEXT = "\t|"  # Files with these often quote nothing, and leave quotes unbalanced.
 _TITLE_LINES = 30
@@ -41,7 +38,7 @@ def read_csv(text: str, path: Path, reading: Reading, usual: Sequence[str] = ())
     for index in islice(filled, _TITLE_LINES):
         if first_row := _ROW_START.match(lines[index]):
             if header is None and _is_name_and_caption(_cells(lines[index], first_row[1])):
-                _warn_of_doubtful_title(lines[:index], first_row[1], path)
+                _refuse_doubtful_title(lines[:index], first_row[1], path)
                 return _table(lines, index, first_row[1], ["image", "caption"], path)
             break
         for delimiter in _DELIMITERS:
@@ -58,13 +55,13 @@ def read_csv(text: str, path: Path, reading: Reading, usual: Sequence[str] = ())
     return _table(lines, index, delimiter, _cells(lines[index], delimiter), path)
 
 
-def _warn_of_doubtful_title(lines: list[str], delimiter: str, path: Path) -> None:
+def _refuse_doubtful_title(lines: list[str], delimiter: str, path: Path) -> None:
     """With no header, a first row whose image has an unusual name looks like a title."""
     for number, line in enumerate(lines, 1):
-        if len(_cells(line, delimiter)) == 2:
-            logger.warning(
-                f"{path}, line {number}: took {line[:60]!r} for a title; if it is a row, put a "
-                "header with the columns image and caption above it"
+        if len(cells := _cells(line, delimiter)) == 2 and re.search(r"[\d_/]|\.\w", cells[0]):
+            raise RlcapError(
+                f"{path}, line {number}: {line[:60]!r} could be a title or a row; put a header "
+                "with the columns image and caption above the first row"
             )
 
 

@@ -40,6 +40,8 @@ class Example:
     """The words that the image shows, unless nothing has looked for them."""
     scene: Graph | None = None
     """The graph of the whole image. A data set's stay on disk until `per_scene`."""
+    is_drawn: bool = field(default=False, compare=False)
+    """While it is being prepared: whether a draw, and not the user, held it out."""
 
 
 Placed = tuple[str, Example]

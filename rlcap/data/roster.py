@@ -9,6 +9,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from rlcap.data.example import Example
+from rlcap.data.splits import reunite
 from rlcap.data.unfinished import Workplace
 from rlcap.errors import RlcapError, name_some
 
@@ -87,6 +88,10 @@ class Roster:
                 f"{name_some(names)}. {self._work.out / 'left_out.txt'} gives the reasons."
             )
 
+    def keep_copies_together(self) -> None:
+        for copies in self._alike(member.photograph_digest for member in self.members):
+            reunite(copies)
+
     def report_repeats(self, feature_digests: Mapping[str, str]) -> None:
         """Name the images whose photograph, or else whose features, another split has too."""
         kinds = {
@@ -105,12 +110,15 @@ class Roster:
                 known += groups
                 _write_list(self._work.data / listing.name, map("\t".join, known))
 
-    def _across_splits(self, digests: Iterable[str]) -> set[tuple[str, ...]]:
+    def _alike(self, digests: Iterable[str]) -> list[list[Example]]:
         alike = defaultdict(list)
         for digest, example in zip(digests, self.examples, strict=True):
             if digest:
                 alike[digest].append(example)
-        groups = (group for group in alike.values() if len({one.split for one in group}) > 1)
+        return [group for group in alike.values() if len(group) > 1]
+
+    def _across_splits(self, digests: Iterable[str]) -> set[tuple[str, ...]]:
+        groups = (group for group in self._alike(digests) if len({one.split for one in group}) > 1)
         return {tuple(f"{one.image} ({one.split})" for one in group) for group in groups}
 
     def _by_fault(self) -> dict[Fault, list[str]]:

@@ -3,8 +3,7 @@
 import logging
 import random
 import re
-import shlex
-from collections.abc import Container
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from unicodedata import normalize
 
@@ -35,7 +34,7 @@ def assign_splits(
     encoding: str | None = None,
     caption_files: Container[Path] = (),
 ) -> list[Example]:
-    """Use the records' own splits, else lists beside or in `source`, else a seeded draw.
+    """Use the records' own splits, else lists beside or in `source`, else a column, else a draw.
 
     `caption_files` are not taken for lists, whatever their names.
     """
@@ -50,8 +49,7 @@ def assign_splits(
         if len(listed) < len(examples):
             logger.info(f"Left out {len(examples) - len(listed):,} images in no split list.")
         examples = listed
-    elif unassigned:
-        _point_out_split_columns(examples)
+    elif unassigned and not _apply_column(examples):
         return draw_splits(examples, seed)
     complete_splits(examples, seed)
     return examples
@@ -73,13 +71,29 @@ def draw_splits(examples: list[Example], seed: int) -> list[Example]:
     return examples
 
 
-def _point_out_split_columns(examples: list[Example]) -> None:
-    for name in examples[0].columns:
-        if all(str(one.columns.get(name)).strip().lower() in SPLIT_NAMES for one in examples):
-            logger.warning(
-                f'The column "{name}" holds names of splits, and is not used as one; '
-                f"to use it, add --split-column {shlex.quote(name)}"
-            )
+def _apply_column(examples: list[Example]) -> bool:
+    """Set splits from a column that holds nothing but their names, whatever it is called."""
+
+    def named(column: str) -> Iterator[str | None]:
+        return (SPLIT_NAMES.get(str(one.columns.get(column)).strip().lower()) for one in examples)
+
+    found = [name for name in examples[0].columns if all(named(name)) and len({*named(name)}) > 1]
+    if len(found) > 1:
+        raise RlcapError(
+            f"the columns {name_some(found)} all hold names of splits; choose with --split-column"
+        )
+    for name in found:
+        logger.info(f'Splits come from the column "{name}".')
+        for example, split in zip(examples, named(name), strict=True):
+            example.split = split
+    return bool(found)
+
+
+def reunite(copies: Sequence[Example]) -> None:
+    """Undo any draw that parted these examples, which show one photograph."""
+    drawn_among = [one for one in copies if one.is_drawn or one.split == "train"]
+    for example in drawn_among:
+        example.split = drawn_among[0].split
 
 
 def _apply_lists(
@@ -141,5 +155,5 @@ def _hold_out(examples: list[Example], split: str, seed: int) -> None:
         return
     count = min(max(len(examples) // 10, 1), len(train) // 2, _MOST_HELD_OUT)
     for example in random.Random(seed).sample(train, count):
-        example.split = split
+        example.split, example.is_drawn = split, True
     logger.info(f"No {split} split was given: drew {count:,} images for it with seed {seed}.")
