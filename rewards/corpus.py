@@ -25,6 +25,7 @@ NO_WORD = -1
 NO_REFERENCE_WORD = -2
 
 _MOST_COMPARISONS = 1 << 22
+_MOST_THREADS = 8
 
 
 class Corpus:
@@ -201,5 +202,7 @@ def by_cost(costs: np.ndarray) -> Iterator[np.ndarray]:
 
 def in_parallel(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """For work on large arrays, during which NumPy lets other threads run."""
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    allowed = os.environ.get("OMP_NUM_THREADS", "")
+    threads = int(allowed) if allowed.isdigit() else os.cpu_count() or 1
+    with ThreadPoolExecutor(min(max(threads, 1), _MOST_THREADS)) as pool:
         return list(pool.map(function, items))

@@ -1,4 +1,4 @@
-"""Keeping freed memory, in a process that trains or runs a command."""
+"""Keeping freed memory, in a process that trains."""
 
 import ctypes
 import platform

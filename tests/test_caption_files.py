@@ -469,9 +469,9 @@ def test_a_result_is_matched_by_the_longest_ending_of_its_path():
 
 
 def test_a_row_that_could_be_a_title_is_refused():
-    assert list(captions(save("c.txt", "Mine, all mine\nb.jpg,a cat"))) == ["b.jpg"]
-    with pytest.raises(RlcapError, match=r"line 2: 'a\.avif,a dog' could be a title or a row"):
-        read(save("c.txt", "Mine\na.avif,a dog\nb.jpg,a cat"))
+    assert list(captions(save("c.txt", "Mine\nb.jpg,a cat"))) == ["b.jpg"]
+    with pytest.raises(RlcapError, match=r"line 2: 'sunset,a sky' could be a title or a row"):
+        read(save("c.txt", "Mine\nsunset,a sky\nb.jpg,a cat"))
 
 
 def test_one_name_in_two_folders_is_not_merged():
@@ -491,20 +491,25 @@ def test_splits_under_other_names_are_used():
     images = [{"id": n, "split": split} for n, split in enumerate(given)]
     coco = {"images": images, "annotations": [{"image_id": n, "caption": "a"} for n in range(4)]}
     assert splits_of(save("coco.json", [coco])) == given
+    assert splits_of(save("c.jsonl", [one | {"subset": "test"} for one in records])) == ["test"] * 4
     with pytest.raises(RlcapError, match="subset, fold all hold names of splits"):
         splits_of(save("c.jsonl", [one | {"fold": one["subset"]} for one in records]))
+    save("train.txt", "0\n1\n2"), save("val.txt", "3")
+    assert splits_of("coco.json") == ["train", "train", "train", "val"]
 
 
-def test_a_draw_never_parts_the_copies_of_a_photograph():
+@pytest.mark.parametrize(("photographs", "seed"), [(50, 0), (6, 0), (6, 1), (6, 2), (6, 3)])
+def test_a_draw_never_parts_the_copies_of_a_photograph(photographs, seed):
     def png(shade):
         Image.new("L", (4, 4), shade).save(stream := io.BytesIO(), "png")
         return stream.getvalue()
 
     rows = [
-        {"image": {"bytes": png(n // 3), "path": None}, "caption": f"{n // 3}"} for n in range(150)
+        {"image": {"bytes": png(n // 3), "path": None}, "caption": f"{n // 3}"}
+        for n in range(3 * photographs)
     ]
-    data = rlcap.prepare(save("c.parquet", rows), "data", encoder="none")
-    assert len({(one.captions[0], one.split) for one in data.examples}) == 50
+    data = rlcap.prepare(save("c.parquet", rows), "data", encoder="none", seed=seed)
+    assert len({(one.captions[0], one.split) for one in data.examples}) == photographs
     assert {one.split for one in data.examples} == {"train", "val", "test"}
 
 

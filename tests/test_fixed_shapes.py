@@ -86,6 +86,7 @@ class CpuRecorder:
 @pytest.fixture
 def recorded(monkeypatch):
     monkeypatch.setattr(cuda_graphs, "Recorder", CpuRecorder)
+    monkeypatch.setattr("rlcap.modeling.layers._WORTH_A_SEARCH", 0)  # As for a large policy.
     CpuRecorder.recordings = 0
 
 
@@ -145,6 +146,14 @@ def test_replayed_updates_of_every_trainer_equal_the_trees(trainer, recorded):
 def test_every_policy_is_recorded_once_though_its_regions_vary(name, recorded):
     assert_same_gradients(name, SCST(**COMMON | {"batch_size": 2}), Hardware.choose("cpu"))
     assert CpuRecorder.recordings == 2  # The pass, and its gradient.
+
+
+def test_an_update_that_records_has_the_dropout_of_one_that_replays(recorded):
+    policy, env = build("nic")
+    policy.output[1].p = 0.5
+    trainer = CrossEntropy(fixed_shapes=True, **COMMON | {"learning_rate": 0})
+    learner = Learner(policy, env, trainer, Hardware.choose("cpu"), 0)
+    assert learner.step(0).total == learner.step(0).total != learner.step(1).total
 
 
 def test_a_replay_in_bfloat16_reads_the_new_weights(monkeypatch):

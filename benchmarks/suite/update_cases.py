@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from rlcap.allocator import keep_freed_memory
 from rlcap.envs import CaptionVectorEnv
 from rlcap.modeling.policy import Policy
 from rlcap.training.job import build_trainer, find_policy
@@ -119,6 +120,7 @@ def _policy_and_environment(name: str, inputs: Inputs) -> tuple[Policy, CaptionV
 
 
 def _ours(recipe: Recipe, inputs: Inputs) -> Turn:
+    keep_freed_memory()  # As `rlcap.train` does.
     trainer = recipe.trainer()
     learner = Learner(
         *_policy_and_environment(recipe.policy, inputs), trainer, inputs.hardware, SEED

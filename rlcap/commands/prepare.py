@@ -164,13 +164,12 @@ def _make(options: Options, work: Workplace) -> str:
             copy_features(roster, log, lambda _: None, lambda _: nothing)
         roster.settle()
         roster.report_left_out()
-        splits = {one.split for one in examples}
-        roster.keep_copies_together()
-        if emptied := splits - {one.split for one in roster.examples}:
+        if emptied := {one.split for one in examples} - {one.split for one in roster.examples}:
             logger.warning(
                 f"No image is left of: {', '.join(filter(emptied.__contains__, SPLITS))}."
             )
             complete_splits(roster.examples, options.seed)
+        roster.keep_copies_together(options.seed)
         roster.report_repeats(log.digests if encoder or ready else {})
         digest = log.finish([member.key for member in roster.members], work.data)
     return _write(roster, options.images, encoder.description if encoder else None, digest, work)

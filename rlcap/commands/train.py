@@ -5,6 +5,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from rlcap.allocator import keep_freed_memory
 from rlcap.commands.request import AUTO, Request, Rewards, join_rewards
 from rlcap.commands.stages import Training, resumable
 from rlcap.commands.train_captions import CaptionTraining
@@ -62,6 +63,7 @@ def train(
     """
     folder = Path(out or f"runs/{datetime.now():%Y-%m-%d_%H-%M-%S}").expanduser()
     require_unclaimed(folder)
+    keep_freed_memory()
     request = Request(
         data=data,
         parent=None if init is None else Run(init, policy),
@@ -111,6 +113,7 @@ def resume(
     if trust not in (True, False):
         raise RlcapError(f"trust must be true or false, not {trust!r}")
     opened = open_run(run)
+    keep_freed_memory()
     changes: dict[str, Any] = {"device": device, "precision": precision, "workers": workers}
     changes["reward"] = _same_terms(opened, reward)
     changes["ray"] = {**(opened.config.get("ray") or {}), **(ray or {})}

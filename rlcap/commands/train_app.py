@@ -21,7 +21,6 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rlcap.allocator import keep_freed_memory
 from rlcap.errors import RlcapError
 from rlcap.folders import require_vacant
 from rlcap.loading import list_presets, read_preset
@@ -40,7 +39,6 @@ _MAY_CHANGE_ON_RESUME = ("data", "init", "trust", "device", "precision", "worker
 
 
 def run_app(arguments: list[str]) -> None:
-    keep_freed_memory()
     _refuse_shadowed_configs(arguments)
     _refuse_secrets(arguments)
     sweeping = bool({"-m", "--multirun"} & set(arguments))

@@ -10,7 +10,7 @@ from typing import Any
 from rlcap.data.columns import PHOTOGRAPH_NAME, PHOTOGRAPH_SUFFIX, Reading, Table
 from rlcap.data.csv_files import read_csv
 from rlcap.data.example import Example, Placed
-from rlcap.data.fields import SPLIT_NAMES, read_split, require, require_id, tidy_text
+from rlcap.data.fields import read_split, require, require_id, tidy_text
 from rlcap.data.parquet_files import ParquetCaptions, is_parquet
 from rlcap.data.questions import is_vqa, read_question, read_textvqa, read_vqa
 from rlcap.data.rows import RowColumns, read_graphs, read_rows
@@ -93,7 +93,7 @@ def _read_native(records: Iterable[tuple[str, Any]], numbers: Iterator[int]) -> 
 def _read_coco(document: dict[str, Any], path: Path) -> Iterator[Placed]:
     # Files made only for scoring list no images, or no file names.
     images: dict[str, tuple[int | str, str]] = {}
-    splits: dict[int | str, str | None] = {}
+    columns: dict[int | str, dict[str, Any]] = {}
     listed = require(document, "images", str(path), list) if "images" in document else []
     has_names = any(isinstance(image, dict) and "file_name" in image for image in listed)
     for index, image in enumerate(listed):
@@ -102,7 +102,8 @@ def _read_coco(document: dict[str, Any], path: Path) -> Iterator[Placed]:
         name = require(image, "file_name", place, str) if has_names else str(image_id)
         if images.setdefault(str(image_id), (image_id, name))[1] != name:
             raise RlcapError(f"{place}: the id {image_id!r} already belongs to another image")
-        splits[image_id] = SPLIT_NAMES.get(str(image.get("split")).strip().lower())
+        if "split" in image:  # No key of the format, so it counts only as any column does.
+            columns[image_id] = {"split": image["split"]}
     for index, annotation in enumerate(require(document, "annotations", str(path), list)):
         place = f"{path}, annotations[{index}]"
         image_id = require_id(annotation, "image_id", place)
@@ -110,7 +111,7 @@ def _read_coco(document: dict[str, Any], path: Path) -> Iterator[Placed]:
             raise RlcapError(f'{place}: no entry of "images" has the id {image_id!r}')
         image_id, name = images.get(str(image_id)) or (image_id, str(image_id))
         captions = [require(annotation, "caption", place, str)]
-        yield place, Example(name, image_id, captions, splits.get(image_id))
+        yield place, Example(name, image_id, captions, None, columns.get(image_id, {}))
 
 
 def _read_karpathy(document: dict[str, Any], path: Path) -> Iterator[Placed]:

@@ -58,7 +58,7 @@ def read_csv(text: str, path: Path, reading: Reading, usual: Sequence[str] = ())
 def _refuse_doubtful_title(lines: list[str], delimiter: str, path: Path) -> None:
     """With no header, a first row whose image has an unusual name looks like a title."""
     for number, line in enumerate(lines, 1):
-        if len(cells := _cells(line, delimiter)) == 2 and re.search(r"[\d_/]|\.\w", cells[0]):
+        if len(_cells(line, delimiter)) == 2:
             raise RlcapError(
                 f"{path}, line {number}: {line[:60]!r} could be a title or a row; put a header "
                 "with the columns image and caption above the first row"

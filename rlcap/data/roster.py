@@ -88,9 +88,9 @@ class Roster:
                 f"{name_some(names)}. {self._work.out / 'left_out.txt'} gives the reasons."
             )
 
-    def keep_copies_together(self) -> None:
-        for copies in self._alike(member.photograph_digest for member in self.members):
-            reunite(copies)
+    def keep_copies_together(self, seed: int) -> None:
+        copies = self._alike(member.photograph_digest for member in self.members)
+        reunite(self.examples, copies, seed)
 
     def report_repeats(self, feature_digests: Mapping[str, str]) -> None:
         """Name the images whose photograph, or else whose features, another split has too."""

@@ -3,7 +3,7 @@
 import logging
 import random
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from unicodedata import normalize
 
@@ -77,7 +77,9 @@ def _apply_column(examples: list[Example]) -> bool:
     def named(column: str) -> Iterator[str | None]:
         return (SPLIT_NAMES.get(str(one.columns.get(column)).strip().lower()) for one in examples)
 
-    found = [name for name in examples[0].columns if all(named(name)) and len({*named(name)}) > 1]
+    found = [
+        name for name in examples[0].columns if all(named(name)) and {*named(name)} != {"train"}
+    ]
     if len(found) > 1:
         raise RlcapError(
             f"the columns {name_some(found)} all hold names of splits; choose with --split-column"
@@ -89,11 +91,22 @@ def _apply_column(examples: list[Example]) -> bool:
     return bool(found)
 
 
-def reunite(copies: Sequence[Example]) -> None:
-    """Undo any draw that parted these examples, which show one photograph."""
-    drawn_among = [one for one in copies if one.is_drawn or one.split == "train"]
-    for example in drawn_among:
-        example.split = drawn_among[0].split
+def reunite(examples: list[Example], groups: Iterable[Sequence[Example]], seed: int) -> None:
+    """Draw again, by photograph, if a draw parted a group of examples that show the same one."""
+    in_draw = [[one for one in group if one.is_drawn or one.split == "train"] for group in groups]
+    if all(len({one.split for one in group}) < 2 for group in in_draw):
+        return
+    logger.info("Some images show the same photograph, so each photograph is drawn as one.")
+    drawn = [one for one in examples if one.is_drawn]
+    splits = sorted({str(one.split) for one in drawn})
+    for example in drawn:
+        example.split, example.is_drawn = "train", False
+    copies = {id(one) for group in in_draw for one in group[1:]}
+    for split in splits:
+        _hold_out([one for one in examples if id(one) not in copies], split, seed)
+    for group in in_draw:
+        for copy in group[1:]:
+            copy.split = group[0].split
 
 
 def _apply_lists(

@@ -56,14 +56,17 @@ class Recording:
         copies = [weight.detach() for weight in weights] + [one.detach().clone() for one in inputs]
         for copy, original in zip(copies, [*weights, *inputs], strict=True):
             copy.requires_grad_(original.requires_grad and torch.is_grad_enabled())
-        self.inputs, recorder = copies, Recorder(inputs[0].device)
+        self.inputs, device = copies, inputs[0].device
+        recorder = Recorder(device)
 
         def rehearsal() -> None:
             output = function(*copies)[0]
             self._differentiate(output, torch.zeros_like(output))
 
-        recorder.rehearse(rehearsal)
-        self.outputs, self.forward = recorder.record(lambda: function(*copies))
+        # The first replay is to draw the dropout that any other would.
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            recorder.rehearse(rehearsal)
+            self.outputs, self.forward = recorder.record(lambda: function(*copies))
         self.output_gradient = torch.zeros_like(self.outputs[0])
         if self.outputs[0].requires_grad:
             self.gradients, self.backward = recorder.record(

@@ -154,14 +154,14 @@ class _Step(torch.autograd.Function):
     ) -> Tensor:
         # The output comes in a list so that autograd takes it as new, and not as a view.
         ctx.save_for_backward(input, weight)
-        ctx.notes = notes
+        ctx.notes, ctx.is_fixed = notes, (unroll := Unroll.current()) and unroll.fixed
         return output[0]
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         input, weight = ctx.saved_tensors
-        shape, rows = input.shape, _rows_with_gradient(gradient, weight)
+        shape, rows = input.shape, None if ctx.is_fixed else _rows_with_gradient(gradient, weight)
         if rows is not None:
             input, gradient = input.index_select(0, rows), gradient.index_select(0, rows)
         if ctx.needs_input_grad[1]:

@@ -40,7 +40,7 @@ class Loop:
         self._validate_every = job.validate_every or min(max(-(-total // 6), 50), 2000)
         self._checkpoint_every = job.checkpoint_every or min(self._validate_every, 500)
         self._has_varied: dict[str, bool] = {}
-        self._starts_untrained = _starts_untrained(job, learner.policy)
+        self._starts_untrained = total > 0 and _starts_untrained(job, learner.policy)
         self._is_alone = not uses_ray(job.workers, job.ray, job.trainer)
 
     def train(self) -> Outcome:
@@ -195,5 +195,7 @@ class Loop:
 def _starts_untrained(job: Job, policy: object) -> bool:
     """For certain. A user's own policy may bring weights, and IMP starts as a frequency table."""
     if not isinstance(policy, Policy) or not type(policy).__module__.startswith("rlcap.policies."):
+        return False
+    if job.reward.keys() - {"cider", "vqa"}:  # Random words may well earn another reward.
         return False
     return not (policy.is_pretrained or job.init or job.warm_start or job.trainer.needs_warm_start)
