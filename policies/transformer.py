@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rlcap.data.dataset import Dataset
@@ -13,7 +14,8 @@ from rlcap.modeling.head import WordHead
 from rlcap.modeling.layers import look_up, sinusoids
 from rlcap.modeling.policy import Policy
 from rlcap.modeling.regions import FeatureEmbedding, Groups, Memory, padding_of
-from rlcap.policies.transformer_layers import DecoderLayer, EncoderLayer, layer_norm
+from rlcap.modeling.unroll import Unroll
+from rlcap.policies.transformer_layers import DecoderLayer, EncoderLayer, Sight, layer_norm
 from rlcap.text.vocabulary import Vocabulary
 
 
@@ -26,11 +28,23 @@ class Context(NamedTuple):
 class State(NamedTuple):
     caches: list[Tensor]
     """Each layer's keys and values of the words so far, [rows, words, 2 x width]."""
+    path: Tensor
+    """[rows, words]: the words so far, each by its number among all rows of all steps."""
     attention: Tensor | None = None
+
+
+class _Read(NamedTuple):
+    """The rows of one step."""
+
+    tokens: Tensor
+    owners: Tensor
+    path: Tensor
 
 
 class Transformer(Policy):
     """`step` reads one word against cached keys and values, and `score` whole captions at once.
+
+    No word's gradient waits for a later word's, so `replay` takes that of all steps at once too.
 
     With `whole_image`, `normalize` and `tie_embeddings` off, it is ImageCaptioning.pytorch's model.
     """
@@ -91,21 +105,40 @@ class Transformer(Policy):
         return Context(memories, self.image(batch) if self.image else None)
 
     def start(self, context: Context) -> State:
-        return State(
-            [one.keys.new_empty(len(one.keys), 0, 2 * self.width) for one in context.memories]
-        )
+        caches = [one.keys.new_empty(len(one.keys), 0, 2 * self.width) for one in context.memories]
+        return State(caches, caches[0].new_empty(len(caches[0]), 0, dtype=torch.long))
 
     def step(
         self, context: Context, state: State, tokens: Tensor, owners: Tensor
     ) -> tuple[Tensor, State]:
-        times = torch.full_like(tokens[:1], state.caches[0].shape[1])
+        unroll = Unroll.current()
+        # A replay would have other dropout, and fixed shapes have no use for one.
+        if not unroll or unroll.fixed or self.training or not torch.is_grad_enabled():
+            return self._step(context, state, tokens, owners)
+        reads: list[_Read] = unroll.remember((self, "reads"), list)
+        numbers = torch.arange(len(tokens), device=tokens.device) + sum(len(r.path) for r in reads)
+        reads.append(_Read(tokens, owners, torch.cat([state.path, numbers[:, None]], 1)))
+        unroll.outputs = unroll.outputs or {}
+        with torch.no_grad():
+            return self._step(context, state._replace(path=reads[-1].path), tokens, owners)
+
+    def replay(self, context: Context) -> Tensor | None:
+        unroll = Unroll.current()
+        if not unroll or not (reads := unroll.remember((self, "reads"), list)):
+            return None
+        tokens, owners = (torch.cat([read[part] for read in reads]) for part in (0, 1))
+        times = torch.cat([torch.full_like(read.tokens, time) for time, read in enumerate(reads)])
+        images = Groups.in_any_order(owners, len(context.memories[0].keys))
+        # Each image's words are one sequence, in which a word sees itself and its path.
+        paths = torch.cat(
+            [F.pad(r.path, (0, len(reads) - r.path.shape[1]), value=-1) for r in reads]
+        )
+        seen = images.pad(images.ranks[paths].where(paths >= 0, images.ranks[:, None]))
+        mask = seen.new_zeros(*seen.shape[:2], seen.shape[1], dtype=torch.bool).scatter_(
+            2, seen, True
+        )
         words = self._embed(context, tokens, times, owners)
-        images, caches = Groups(owners, len(context.memories[0].keys)), []
-        for layer, memory, cache in zip(self.decoder, context.memories, state.caches, strict=True):
-            words, cache, attention = layer(words, cache, memory, images)
-            caches.append(cache)
-        looked = images.pack(attention.detach().mean(1))
-        return self.decoder_norm(words), State(caches, looked)
+        return self._read_together(context, words, Sight(images, mask[:, None]), images)
 
     def score(
         self, batch: Batch, owners: Tensor, actions: Tensor, temperature: float = 1.0
@@ -116,12 +149,9 @@ class Transformer(Policy):
         tokens = actions[rows, times - 1].where(times > 0, self.vocabulary.start)
         captions, images = Groups(places, len(actions)), Groups(owners[rows], len(batch))
         words = self._embed(context, tokens, times, owners[rows])
-        for layer, memory in zip(self.decoder, context.memories, strict=True):
-            words = layer(words, captions, memory, images)[0]
+        outputs = self._read_together(context, words, Sight(captions), images)
         each = torch.arange(len(words), device=words.device)
-        chosen = self.head.log_probs(
-            self.decoder_norm(words), each, actions[rows, times], temperature
-        )
+        chosen = self.head.log_probs(outputs, each, actions[rows, times], temperature)
         return chosen.new_zeros(actions.shape).index_put((rows, times), chosen)
 
     def attention(self, state: State) -> Tensor | None:
@@ -130,6 +160,25 @@ class Transformer(Policy):
 
     def word_vectors(self) -> Tensor:
         return self.head.weight.T if self.embeddings is None else self.embeddings
+
+    def _step(
+        self, context: Context, state: State, tokens: Tensor, owners: Tensor
+    ) -> tuple[Tensor, State]:
+        times = torch.full_like(tokens[:1], state.caches[0].shape[1])
+        words = self._embed(context, tokens, times, owners)
+        images, caches = Groups(owners, len(context.memories[0].keys)), []
+        for layer, memory, cache in zip(self.decoder, context.memories, state.caches, strict=True):
+            words, cache, attention = layer(words, cache, memory, images)
+            caches.append(cache)
+        looked = images.pack(attention.detach().mean(1))
+        return self.decoder_norm(words), State(caches, state.path, looked)
+
+    def _read_together(
+        self, context: Context, words: Tensor, sight: Sight, images: Groups
+    ) -> Tensor:
+        for layer, memory in zip(self.decoder, context.memories, strict=True):
+            words = layer(words, sight, memory, images)[0]
+        return self.decoder_norm(words)
 
     def _embed(self, context: Context, tokens: Tensor, times: Tensor, owners: Tensor) -> Tensor:
         words = look_up(self.word_vectors(), tokens, self) * self.width**0.5

@@ -1,5 +1,7 @@
 """The transformer's layers. They work on packed rows, so only attention sees any padding."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -39,13 +41,20 @@ class EncoderLayer(nn.Module):
         rows = rows + self.dropout(self.own_output(seen))
         return rows + self.dropout(self.feedforward(rows))
 
-    def attend(self, *parts: Tensor, **masking: Tensor | bool) -> Tensor:
+    def attend(self, *parts: Tensor, **masking: Tensor | bool | None) -> Tensor:
         """From queries, keys and values, each [groups, places, width]."""
         seen = F.scaled_dot_product_attention(*map(self.by_head, parts), **masking)  # type: ignore[arg-type]
         return seen.transpose(1, 2).flatten(2)
 
     def by_head(self, table: Tensor) -> Tensor:
         return table.unflatten(2, (self.heads, -1)).transpose(1, 2)
+
+
+class Sight(NamedTuple):
+    """A word sees those of its group that `mask` allows, or else the earlier ones."""
+
+    groups: Groups
+    mask: Tensor | None = None
 
 
 class DecoderLayer(EncoderLayer):
@@ -60,15 +69,17 @@ class DecoderLayer(EncoderLayer):
         return Memory(values.contiguous(), keys.contiguous(), padding[:, None, None])
 
     def forward(  # type: ignore[override]
-        self, words: Tensor, before: Groups | Tensor, memory: Memory, images: Groups
-    ) -> tuple[Tensor, Groups | Tensor, Tensor]:
-        """`before` groups `words` into whole captions, or is the cache of each one's caption.
+        self, words: Tensor, before: Sight | Tensor, memory: Memory, images: Groups
+    ) -> tuple[Tensor, Sight | Tensor, Tensor]:
+        """`before` says which of `words` come before each, or is the cache of each one's caption.
 
         Returns the new words, the new cache, and the attention [examples, heads, rows, regions].
         """
         projected = self.own_input(self.own_norm(words))
-        if isinstance(before, Groups):
-            seen = before.pack(self.attend(*before.pad(projected).chunk(3, 2), is_causal=True))
+        if isinstance(before, Sight):
+            groups, mask = before
+            parts = groups.pad(projected).chunk(3, 2)
+            seen = groups.pack(self.attend(*parts, attn_mask=mask, is_causal=mask is None))
         else:
             query, new = projected[:, None].tensor_split([words.shape[1]], 2)
             before = torch.cat([before, new], 1)

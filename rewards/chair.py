@@ -120,9 +120,10 @@ class _Truth:
 
     def present(self, example: Example) -> set[str]:
         if example.image not in self._present:
-            self.require([example])
+            if (labels := self._labels.find(example)) is None:
+                self.require([example])
             named = map(self.names, self._references[example.image])
-            self._present[example.image] = set().union(self._labels.find(example) or (), *named)
+            self._present[example.image] = set().union(labels or (), *named)
         return self._present[example.image]
 
 

@@ -27,8 +27,10 @@ class CiderD(Metric):
         self.signature = f"CIDEr-D|{corpus.signature}|df:{corpus.documents_name}({documents})"
         self._corpus = corpus
         self._frequencies = DocumentFrequencies(corpus)
-        self._inverse_norms = corpus.array(np.zeros((ORDERS, len(corpus.lengths)), np.float32))
+        self._shares = corpus.array(np.zeros((ORDERS, len(corpus.lengths)), np.float32))
+        """Each reference's share of its example's score, over its norm."""
         in_parallel(self._note_norms, by_cost(4 * corpus.lengths**2))
+        self._shares[:, :-1] *= corpus.array(10 / ORDERS / corpus.counts.repeat(corpus.counts))
 
     def __call__(self, candidates: Candidates) -> Array:
         return candidates.measure(self._measure)
@@ -38,24 +40,20 @@ class CiderD(Metric):
         own, theirs = candidates.own_counts, candidates.reference_counts
         squares = self._frequencies.weigh(candidates.words) ** 2
 
-        per_place = squares / own.clip(min=1)
-        products = (xp.minimum(own[:, :, None], theirs) * theirs * per_place[:, :, None]).sum(1)
-        cosines = (
-            products
-            * self._inverse_norm(squares, own)[:, None]
-            * self._inverse_norms[:, corpus.array(candidates.reference_ids)]
-        )
-        gaps = candidates.lengths - candidates.reference_lengths
-        total = (cosines.sum(0) * xp.exp(gaps**2 / (-2 * _SIGMA**2))).sum(0)
-        return total * (10 / ORDERS) / corpus.array(corpus.counts[candidates.examples], xp.float32)
+        per_place = (squares / (own + (own == 0)))[:, :, None]
+        products = (xp.minimum(own[:, :, None], theirs) * theirs * per_place).sum(1)
+        products *= self._shares[:, corpus.array(candidates.reference_ids)]
+        cosines = (products * self._inverse_norm(squares, own)[:, None]).sum(0)
+        gaps = xp.astype(candidates.lengths - candidates.reference_lengths, xp.float32)
+        return (cosines * xp.exp(gaps * gaps / (-2 * _SIGMA**2))).sum(0)
 
     def _note_norms(self, references: np.ndarray) -> None:
         corpus = self._corpus
         words = corpus.gather(references)
         counts = count_ngrams((words[:, None] == words[None]) & (words >= 0), corpus.xp)
         squares = self._frequencies.weigh(words) ** 2
-        self._inverse_norms[:, corpus.array(references)] = self._inverse_norm(squares, counts)
+        self._shares[:, corpus.array(references)] = self._inverse_norm(squares, counts)
 
     def _inverse_norm(self, squared_weights: Array, counts: Array) -> Array:
         # Where a norm is 0 the product is too, so any finite factor gives the 0 that is due.
-        return (squared_weights * counts).sum(1).clip(min=1e-20) ** -0.5
+        return ((squared_weights * counts).sum(1) + 1e-20) ** -0.5

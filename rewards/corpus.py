@@ -78,9 +78,9 @@ class Corpus:
         return self.xp.asarray(values, dtype=dtype, device=self.device)
 
     def reference_ids(self, examples: np.ndarray) -> np.ndarray:
-        """[references, examples]"""
+        """[1 + references, examples]. The first is the empty one, as room for a caption."""
         counts = self.counts[examples]
-        place = np.arange(counts.max())[:, None]
+        place = np.arange(counts.max(), -1, -1)[:, None]
         return np.where(place < counts, self.firsts[examples] + place, len(self.lengths) - 1)
 
     def gather(self, reference_ids: np.ndarray, depth: int = ORDERS) -> Array:
@@ -149,8 +149,12 @@ class Candidates:
     def lengths(self) -> Array:
         return (self.words != NO_WORD).sum(0)
 
-    @cached_property
+    @property
     def reference_ids(self) -> np.ndarray:
+        return self._text_ids[1:]
+
+    @cached_property
+    def _text_ids(self) -> np.ndarray:
         return self.corpus.reference_ids(self.examples)
 
     @cached_property
@@ -176,13 +180,11 @@ class Candidates:
     @cached_property
     def _equal_words(self) -> Array:
         """Each caption stands before its references, so that one comparison serves for both."""
-        corpus, words = self.corpus, self.words
-        references = corpus.gather(self.reference_ids, len(words))
-        xp, own = corpus.xp, corpus.xp.full_like(references[:, :1], NO_REFERENCE_WORD)
-        own[: len(words), 0] = xp.where(words < 0, NO_REFERENCE_WORD, words)
-        texts = xp.concat([own, references], axis=1)
+        xp, words = self.corpus.xp, self.words
+        texts = self.corpus.gather(self._text_ids, len(words))
+        texts[: len(words), 0] = xp.where(words < 0, NO_REFERENCE_WORD, words)
         # With real copies in place of broadcasting, the innermost loop is several times as long.
-        return texts[:, None] == xp.tile(words[:, None], (1, texts.shape[1], 1))
+        return texts[:, None] == xp.concat([words[:, None]] * texts.shape[1], axis=1)
 
     @cached_property
     def _counts(self) -> Array:

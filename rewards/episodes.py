@@ -44,7 +44,7 @@ class Setting:
     def columns(self) -> set[str]:
         return {key for example in self.data.examples for key in example.columns}
 
-    @property
+    @cached_property
     def inputs(self) -> tuple[str, ...]:
         features = self.data.features
         asked = features.questions

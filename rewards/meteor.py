@@ -94,7 +94,7 @@ class _Program:
 
     def __init__(self) -> None:
         jar = files("pycocoevalcap.meteor") / "meteor-1.5.jar"
-        options = ["-Xmx2G", *JAVA_LOCALE, "-Dfile.encoding=UTF-8"]
+        options = ["-Xmx2G", "-XX:+UseSerialGC", *JAVA_LOCALE, "-Dfile.encoding=UTF-8"]
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - It lives as long as the process.
         self._process = subprocess.Popen(
             ["java", *options, "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"],

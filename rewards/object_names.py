@@ -124,6 +124,7 @@ _AFTER_FRUIT = frozenset(
     "and or on in with next near beside by at is are that sits sitting cut sliced "
     "slice slices half halves wedge wedges peel".split()
 )
+_PUNCTUATION, _JOINERS = re.compile("[,;:.!?]"), re.compile("[-_/]")
 
 
 class ObjectNames:
@@ -149,7 +150,7 @@ class ObjectNames:
 
     def __call__(self, caption: str) -> list[str]:
         """The label of each mention, in order. No name reaches across punctuation."""
-        clauses = re.split(r"[,;:.!?]", caption)
+        clauses = filter(None, _PUNCTUATION.split(caption))
         return [label for clause in clauses for label in self._mentions(_words(clause))]
 
     def _mentions(self, words: tuple[str, ...]) -> Iterator[str]:
@@ -186,7 +187,7 @@ def _coco_names() -> ObjectNames:
 
 
 def _words(text: str) -> tuple[str, ...]:
-    return tuple(tokenize(re.sub("[-_/]", " ", text)))
+    return tuple(tokenize(_JOINERS.sub(" ", text)))
 
 
 def _plurals(words: tuple[str, ...]) -> list[tuple[str, ...]]:

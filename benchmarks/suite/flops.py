@@ -22,7 +22,10 @@ def count_flops(step: Callable[[], object]) -> int:
     }
     counter = flop_counter.FlopCounterMode(display=False)
     counter.flop_registry |= {missed: known[twin] for missed, twin in twins.items()}
-    with counter, torch.backends.mkldnn.flags(enabled=False):  # Nor does it know oneDNN's.
+    with (
+        counter,
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+    ):  # Nor does it know oneDNN's.
         step()
     return counter.get_total_flops()
 

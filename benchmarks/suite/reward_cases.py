@@ -71,7 +71,7 @@ def cases(inputs: Inputs) -> Iterator[Case]:
     }
     for name, (calls, baseline) in others.items():
         if name != "meteor" or has_java():
-            yield _case(name, calls, baseline, partial(_from_text, name), 9)
+            yield _case(name, calls, baseline, partial(_from_text, name), _MOST_ROUNDS)
     calls = Calls({"similarity": _SIMILARITY}, views.with_photographs, images=2)
     theirs = partial(_from_text, "similarity")
     yield _case("similarity", calls, "SigLIP in transformers", theirs, 1, is_sized=False)

@@ -32,7 +32,12 @@ class Linear(nn.Linear):
             return super().forward(input)
         product, tape = unroll.remember(self, self._begin)
         input = input.to(product.weight.dtype)
-        return tape.record(product(input.detach()), input, product.weight)
+        if unroll.outputs and self in unroll.outputs and torch.is_grad_enabled():
+            return tape.record(torch.cat(unroll.outputs.pop(self)), input, product.weight)
+        output = product(input.detach())
+        if unroll.outputs is not None and not torch.is_grad_enabled():
+            unroll.outputs.setdefault(self, []).append(output)
+        return tape.record(output, input, product.weight)
 
     def _begin(self) -> tuple[Product, "_Tape"]:
         bias = None if self.bias is None else for_products(self.bias)
@@ -61,7 +66,7 @@ class WordLinear(Linear):
 def look_up(embeddings: Tensor, tokens: Tensor, owner: nn.Module) -> Tensor:
     """`embeddings[tokens]`, for use at every time step by `owner`, which has one such table."""
     unroll = Unroll.current()
-    if unroll is None:
+    if unroll is None or not torch.is_grad_enabled():
         return embeddings[tokens]
 
     def differentiate(tokens: Tensor, gradients: Tensor) -> tuple[Tensor]:
@@ -138,7 +143,8 @@ class _Tape:
 
     def __init__(self, differentiate: Differentiate, *parameters: Tensor | None) -> None:
         self._notes: list[tuple[Tensor, Tensor]] = []
-        self._link = _AfterAllSteps.apply(self._notes, differentiate, *parameters)
+        with torch.enable_grad():  # The first step may have none, and a later one still need it.
+            self._link = _AfterAllSteps.apply(self._notes, differentiate, *parameters)
 
     def record(self, output: Tensor, input: Tensor, weight: Tensor | None = None) -> Tensor:
         """Make `output` differentiable. `weight` leads its gradient back to `input`."""

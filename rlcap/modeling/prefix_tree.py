@@ -89,7 +89,9 @@ class PrefixTree:
 
     def log_probs(self, actions: Tensor) -> Tensor:
         """Log-probabilities [captions, time] of the actions taken, and 0 after each end."""
-        if (outputs := self._policy.replay(self._context)) is None:
+        with self._unroll.active():
+            outputs = self._policy.replay(self._context)
+        if outputs is None:
             outputs = torch.cat([level[0] for level in self._levels])
         captions, times, nodes = self._history()
         known = self._probabilities if len(self._probabilities) == len(self._levels) else None

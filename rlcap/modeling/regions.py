@@ -37,6 +37,17 @@ class Groups:
         self._is_full = len(owners) == count * self._shape[1]
         self._places = owners * self._shape[1] + ranks
 
+    @classmethod
+    def in_any_order(cls, owners: Tensor, count: int) -> "Groups":
+        ascending, order = owners.sort(stable=True)
+        groups, back = cls(ascending, count), order.argsort()
+        groups.ranks, groups._places, groups._is_full = (
+            groups.ranks[back],
+            groups._places[back],
+            False,
+        )
+        return groups
+
     def pad(self, rows: Tensor) -> Tensor:
         if not self._is_full:
             zeros = rows.new_zeros(self._shape[0] * self._shape[1], *rows.shape[1:])

@@ -25,6 +25,9 @@ class Unroll:
         """Every token that the pass will read, when the captions are known beforehand."""
         self.fixed = fixed
         """Whether every example keeps as many rows, and no shape may depend on the words."""
+        self.outputs: dict[object, list[Tensor]] | None = None
+        """If a policy sets this, each `Linear` keeps here what it gives without a gradient. Its
+        next call with one must have all those rows in order, and needs no product."""
         self._memories: dict[object, Any] = {}
 
     @staticmethod
