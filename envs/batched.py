@@ -11,13 +11,13 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
-from rlcap.data.dataset import Dataset
+from rlcap.data.dataset import Dataset, evenly_spaced
 from rlcap.data.store import DataLike, open_data
 from rlcap.errors import RlcapError, require_range
 from rlcap.rewards.episodes import spell
 from rlcap.rewards.reward import Reward, examples_for
 from rlcap.rewards.specs import RewardLike, parse_reward
-from rlcap.text.vocabulary import Vocabulary
+from rlcap.text.vocabulary import Vocabulary, WordVocabulary
 
 Observation = dict[str, Tensor]
 
@@ -168,5 +168,8 @@ def natural_length(data: Dataset, vocabulary: Vocabulary) -> int:
     """The number of actions in which 99% of the training captions can be written and ended."""
     if not data.has_captions:
         return _LENGTH_WITHOUT_CAPTIONS
-    lengths = [len(vocabulary.encode(caption)) for caption in data.sample_captions()]
+    if type(vocabulary) is WordVocabulary:  # Those have been counted already.
+        lengths = evenly_spaced(data.training_words.lengths)
+    else:
+        lengths = [len(vocabulary.encode(caption)) for caption in data.sample_captions()]
     return math.ceil(np.quantile(lengths, 0.99)) + 1

@@ -49,6 +49,7 @@ def cases(inputs: Inputs) -> Iterator[Case]:
             "`rlcap train` to its first update",
             script,
             *torch_alone,
+            rounds=3,
             most_seconds=10,
         )
     if inputs.peer:

@@ -25,6 +25,11 @@ from rlcap.text.vocabulary import WordVocabulary
 from rlcap.text.word_ids import Lexicon, WordIds
 
 SIGNS = "builtin:signs"
+_ENOUGH_CAPTIONS = 50_000
+
+
+def evenly_spaced(items: Any, most: int = _ENOUGH_CAPTIONS) -> Any:
+    return items[:: len(items) // most + 1]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -163,9 +168,9 @@ class Dataset:
         trains[self.split("train").numpy()] = True
         return self.words.only(trains.repeat([len(example.captions) for example in self.examples]))
 
-    def sample_captions(self, most: int = 50_000) -> list[str]:
+    def sample_captions(self, most: int = _ENOUGH_CAPTIONS) -> list[str]:
         """Evenly spaced training captions, enough for statistics."""
-        return self.training_captions[:: len(self.training_captions) // most + 1]
+        return evenly_spaced(self.training_captions, most)
 
     @cached_property
     def fingerprint(self) -> str:

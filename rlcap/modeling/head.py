@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
@@ -95,7 +96,7 @@ class WordHead(LinearHead):
     def calibrate(self, captions: Sequence[str], vocabulary: Vocabulary) -> None:
         """Start from the words' frequencies, which the bias would take long to learn."""
         actions = [a for caption in captions for a in (*vocabulary.encode(caption), vocabulary.end)]
-        counts = torch.tensor(actions).bincount(minlength=len(vocabulary)) + 1
+        counts = torch.from_numpy(np.array(actions)).bincount(minlength=len(vocabulary)) + 1
         self.bias.copy_((counts / counts.sum()).log())
 
 

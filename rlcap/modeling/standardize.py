@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from rlcap.data.dataset import Dataset
+from rlcap.data.dataset import Dataset, evenly_spaced
 from rlcap.data.features import Batch
 
 
@@ -29,5 +29,4 @@ class Standardize(nn.Module):
 
 def training_sample(data: Dataset, device: torch.device, most: int = 10_000) -> Batch:
     """Evenly spaced training examples, enough for statistics."""
-    train = data.split("train")
-    return data.batch(train[:: len(train) // most + 1], device)
+    return data.batch(evenly_spaced(data.split("train"), most), device)
