@@ -1,6 +1,5 @@
 """The command line. Each command is a thin call to the function of the same name."""
 
-import gc
 import io
 import json
 import logging
@@ -19,7 +18,6 @@ from rlcap.text.terminal import printable, printable_message
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
-    gc.set_threshold(50_000)  # Or it searches all of a large data set, several times, for nothing.
     logger, handler = logging.getLogger("rlcap"), _Messages()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)

@@ -152,7 +152,11 @@ def test_damage_found_while_encoding_loses_no_work(encoded, skips):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_prepare_continues(encoded, number):
-    encoded.stop_at, encoded.stop = 16, lambda: os.kill(os.getpid(), number)
+    def stop():
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+        os.kill(os.getpid(), number)
+
+    encoded.stop_at, encoded.stop = 16, stop
     assert exit_code_of(prepare) in (1, -number)
     assert not Path("data").exists()
     for folder in ("data", ".data.partial", ".data.partial/data"):

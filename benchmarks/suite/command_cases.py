@@ -58,7 +58,8 @@ def cases(inputs: Inputs) -> Iterator[Case]:
         baseline = "floor: reading the files and stacking the features", _read_and_stack
     yield _case("prepare", f"{size.images:,} feature files", _prepare, *baseline)
     if has_java():
-        yield _case("score", f"{size.scored:,} captions", _score, "pycocoevalcap", _official_score)
+        captions, rounds = f"{size.scored:,} captions", 7 if size.scored <= 1000 else 1
+        yield _case("score", captions, _score, "pycocoevalcap", _official_score, rounds)
         for name, beam in {"greedy": 1, "beam": 3}.items():
             yield _case(
                 f"evaluate/{name}",

@@ -8,13 +8,14 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec
 
 import numpy as np
 
+from rlcap.allocator import collection_paused
 from rlcap.commands.annotating import add_predicted_graphs, add_recognised_text, fit_graphs
 from rlcap.commands.prepare_options import Options
 from rlcap.data.asg2cap import Layout
@@ -101,7 +102,8 @@ def write_data(
         precision=precision,
     )
     out = Path(out).expanduser()
-    with working_on(out) as work:
+    runs_no_model = options.features and not options.images  # One might leave garbage.
+    with working_on(out) as work, collection_paused() if runs_no_model else nullcontext():
         summary = _make(options, work)
     logger.info(f"Prepared {out}: {summary}.")
     return out

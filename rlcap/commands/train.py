@@ -5,7 +5,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from rlcap.allocator import keep_freed_memory
+from rlcap.allocator import collection_paused, keep_freed_memory
 from rlcap.commands.request import AUTO, Request, Rewards, join_rewards
 from rlcap.commands.stages import Training, resumable
 from rlcap.commands.train_captions import CaptionTraining
@@ -85,7 +85,8 @@ def train(
         workers=workers,
         ray=build_ray_settings(ray),
     )
-    training = _training_of(policy, request.parent).new(request)
+    with collection_paused():
+        training = _training_of(policy, request.parent).new(request)
     with training.computing():
         run = Run.create(folder, training.job, training.data, training.vocabulary)
         with resumable(run), run.writing():

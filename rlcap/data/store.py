@@ -1,6 +1,5 @@
 """The prepared data set on disk."""
 
-import gc
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from rlcap.allocator import collection_paused
 from rlcap.data.dataset import SIGNS, Dataset
 from rlcap.data.example import SPLITS, Example, OcrToken, Question
 from rlcap.data.feature_files import NUMPY_DAMAGE
@@ -97,18 +97,14 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Dataset:
 
 @contextmanager
 def _reading(folder: Path) -> Iterator[None]:
-    was_collecting = gc.isenabled()
-    gc.disable()  # It would search a million new objects again and again, for no garbage.
     try:
-        yield
+        with collection_paused():
+            yield
     except _DAMAGE as error:
         cause = f"{type(error).__name__}: {error}"
         raise RlcapError(
             f"the data {folder} is damaged ({cause:.200}); prepare it again"
         ) from error
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def _read_examples(path: Path) -> list[Example]:
