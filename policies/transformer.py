@@ -115,7 +115,7 @@ class Transformer(Policy):
         # A replay would have other dropout, and fixed shapes have no use for one.
         if not unroll or unroll.fixed or self.training or not torch.is_grad_enabled():
             return self._step(context, state, tokens, owners)
-        reads: list[_Read] = unroll.remember((self, "reads"), list)
+        reads = self._reads(unroll)
         numbers = torch.arange(len(tokens), device=tokens.device) + sum(len(r.path) for r in reads)
         reads.append(_Read(tokens, owners, torch.cat([state.path, numbers[:, None]], 1)))
         unroll.outputs = unroll.outputs or {}
@@ -124,7 +124,7 @@ class Transformer(Policy):
 
     def replay(self, context: Context) -> Tensor | None:
         unroll = Unroll.current()
-        if not unroll or not (reads := unroll.remember((self, "reads"), list)):
+        if not unroll or not (reads := self._reads(unroll)):
             return None
         tokens, owners = (torch.cat([read[part] for read in reads]) for part in (0, 1))
         times = torch.cat([torch.full_like(read.tokens, time) for time, read in enumerate(reads)])
@@ -160,6 +160,9 @@ class Transformer(Policy):
 
     def word_vectors(self) -> Tensor:
         return self.head.weight.T if self.embeddings is None else self.embeddings
+
+    def _reads(self, unroll: Unroll) -> list[_Read]:
+        return unroll.remember((self, "reads"), list)
 
     def _step(
         self, context: Context, state: State, tokens: Tensor, owners: Tensor
