@@ -101,8 +101,8 @@ class _WordTable:
     """The outputs of a `WordLinear` for the words that one pass has met so far."""
 
     def __init__(self, layer: WordLinear, embeddings: Tensor, unroll: Unroll) -> None:
-        weight, vectors = for_products(layer.weight), embeddings.detach()
-        bias = None if layer.bias is None else for_products(layer.bias)
+        product, _ = unroll.remember(layer, layer._begin)
+        weight, bias, vectors = product.weight, product.bias, embeddings.detach()
 
         def differentiate(tokens: Tensor, gradients: Tensor) -> tuple[Tensor | None, ...]:
             words, places = tokens.unique(return_inverse=True)
@@ -113,7 +113,6 @@ class _WordTable:
             for_weight = by_word.T @ vectors[words].to(weight.dtype)
             return for_weight, None if bias is None else by_word.sum(0), for_vectors
 
-        product, _ = unroll.remember(layer, layer._begin)
         self._project = lambda words: product(vectors[words].to(weight.dtype))
         self._tape = _Tape(differentiate, layer.weight, layer.bias, embeddings)
         self._slots = torch.full((len(vectors),), -1, device=vectors.device)
@@ -180,7 +179,7 @@ class _Step(torch.autograd.Function):
 
 
 def _rows_with_gradient(gradient: Tensor, weight: Tensor | None) -> Tensor | None:
-    """If leaving the others out pays. A greedy caption, or one with no advantage, has none."""
+    """Greedy captions and those with no advantage have none. None where keeping all is quicker."""
     if (
         weight is None
         or not weight.is_cpu

@@ -41,11 +41,8 @@ class Groups:
     def in_any_order(cls, owners: Tensor, count: int) -> "Groups":
         ascending, order = owners.sort(stable=True)
         groups, back = cls(ascending, count), order.argsort()
-        groups.ranks, groups._places, groups._is_full = (
-            groups.ranks[back],
-            groups._places[back],
-            False,
-        )
+        groups.ranks, groups._places = groups.ranks[back], groups._places[back]
+        groups._is_full = False  # Even a full table is not in the rows' order.
         return groups
 
     def pad(self, rows: Tensor) -> Tensor:
